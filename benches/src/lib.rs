@@ -1,0 +1,1 @@
+//! Benchmarks of clif-loopopt beside stock Cranelift and clang.

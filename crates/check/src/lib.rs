@@ -1,0 +1,1 @@
+//! Differential checker for clif-loopopt.

@@ -1,0 +1,1 @@
+//! The clif-loopopt command.

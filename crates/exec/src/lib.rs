@@ -1,0 +1,1 @@
+//! Runs Cranelift functions and reports results, traps and memory.

@@ -1,0 +1,1 @@
+//! Filetest runner for clif-loopopt.

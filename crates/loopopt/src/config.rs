@@ -1,0 +1,150 @@
+//! What the user can switch on and off.
+
+use std::fmt;
+use std::str::FromStr;
+
+/// One thing that the pass can do to a loop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Transform {
+    /// Replace a value used after a loop by its closed form.
+    ExitValues,
+    /// Delete a finite loop that has no effects.
+    DeleteLoop,
+    /// Replace a value by a cheaper equal, and drop checks that earlier ones imply.
+    Simplify,
+    /// Run a guarded, strength-reduced loop ahead of the original. The transforms below build on it.
+    FastLoop,
+    /// Prove checks in the guard, and leave them out of the fast loop.
+    RemoveChecks,
+    /// Move invariant loads and divisions out of the loop.
+    Hoist,
+    /// Run several iterations in each pass.
+    Unroll,
+    /// Replace a loop with a small constant trip count by its iterations.
+    FullUnroll,
+    /// Give each outcome of a branch its own fast loop: unswitching, range splitting and peeling.
+    Version,
+    /// Replace division by an invariant with counters or a reciprocal.
+    Divide,
+    /// Keep memory in registers from one iteration to the next.
+    Promote,
+    /// Turn a body that its producer unrolled back into one iteration.
+    Reroll,
+    /// Run one iteration in each lane of a vector.
+    Vectorize,
+    /// Guard a whole nest once, outside it.
+    Nest,
+    /// Run several iterations of an outer loop in one inner loop.
+    Jam,
+    /// Run one iteration of an outer loop in each lane of a vector.
+    VectorizeOuter,
+    /// Swap two loops of a nest.
+    Interchange,
+}
+
+const NAMES: [(Transform, &str); 17] = [
+    (Transform::ExitValues, "exit-values"),
+    (Transform::DeleteLoop, "delete-loop"),
+    (Transform::Simplify, "simplify"),
+    (Transform::FastLoop, "fast-loop"),
+    (Transform::RemoveChecks, "remove-checks"),
+    (Transform::Hoist, "hoist"),
+    (Transform::Unroll, "unroll"),
+    (Transform::FullUnroll, "full-unroll"),
+    (Transform::Version, "version"),
+    (Transform::Divide, "divide"),
+    (Transform::Promote, "promote"),
+    (Transform::Reroll, "reroll"),
+    (Transform::Vectorize, "vectorize"),
+    (Transform::Nest, "nest"),
+    (Transform::Jam, "jam"),
+    (Transform::VectorizeOuter, "vectorize-outer"),
+    (Transform::Interchange, "interchange"),
+];
+
+impl Transform {
+    /// Every transform.
+    pub fn all() -> impl Iterator<Item = Transform> {
+        NAMES.iter().map(|&(transform, _)| transform)
+    }
+
+    /// The name that remarks print and [`FromStr`] reads.
+    pub fn name(self) -> &'static str {
+        NAMES[self as usize].1
+    }
+}
+
+impl fmt::Display for Transform {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl FromStr for Transform {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        Transform::all().find(|t| t.name() == name).ok_or_else(|| {
+            let known = NAMES.map(|(_, name)| name).join(", ");
+            format!("no transform is called `{name}`; there are {known}")
+        })
+    }
+}
+
+/// A set of [`Transform`]s.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Transforms(u32);
+
+impl Transforms {
+    /// Whether `transform` is in the set.
+    pub fn contains(self, transform: Transform) -> bool {
+        self.0 & (1 << transform as u32) != 0
+    }
+
+    /// Adds `transform` to the set.
+    pub fn insert(&mut self, transform: Transform) {
+        self.0 |= 1 << transform as u32;
+    }
+
+    /// The members, in the order of [`Transform::all`].
+    pub fn iter(self) -> impl Iterator<Item = Transform> {
+        Transform::all().filter(move |&t| self.contains(t))
+    }
+}
+
+impl Extend<Transform> for Transforms {
+    fn extend<I: IntoIterator<Item = Transform>>(&mut self, transforms: I) {
+        transforms.into_iter().for_each(|t| self.insert(t));
+    }
+}
+
+impl FromIterator<Transform> for Transforms {
+    fn from_iter<I: IntoIterator<Item = Transform>>(transforms: I) -> Self {
+        let mut set = Transforms::default();
+        set.extend(transforms);
+        set
+    }
+}
+
+/// Options of the pass. Every setting preserves the function's meaning.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Config {
+    /// Transforms that are switched off.
+    pub disabled: Transforms,
+}
+
+impl Config {
+    /// This configuration with `transform` switched off.
+    #[must_use]
+    pub fn without(mut self, transform: Transform) -> Self {
+        self.disabled.insert(transform);
+        self
+    }
+
+    /// Whether the pass may use `transform`.
+    pub fn allows(&self, transform: Transform) -> bool {
+        !self.disabled.contains(transform)
+    }
+}

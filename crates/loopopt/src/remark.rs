@@ -1,0 +1,115 @@
+//! What was done to each loop, or why not.
+
+use crate::{Transform, Transforms};
+use cranelift_codegen::ir::{Block, Inst, Opcode, SourceLoc};
+use std::fmt;
+
+/// One statement about one loop. A loop can have several.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Remark {
+    /// The loop's header in the function as it was passed in.
+    pub header: Block,
+    /// The first source location in the header.
+    pub srcloc: SourceLoc,
+    /// What happened.
+    pub outcome: Outcome,
+}
+
+/// What happened to a loop.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// New code stands in the function.
+    Applied {
+        /// What made it.
+        transforms: Transforms,
+        /// A block of the output that runs only if the new code does. For a fast loop, its header.
+        block: Block,
+        /// The shape of each level of the new loop, outermost first. Empty if it is no loop.
+        levels: Vec<Shape>,
+    },
+    /// A transform did not apply.
+    Declined {
+        /// The transform that was tried.
+        transform: Transform,
+        /// What stopped it.
+        reason: Reason,
+    },
+}
+
+/// How many iterations one pass through a level of a fast loop runs: `lanes * copies`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shape {
+    /// Iterations side by side in vectors; 1 for scalar code.
+    pub lanes: u32,
+    /// Copies of the body.
+    pub copies: u32,
+}
+
+/// Why a transform did not apply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reason {
+    /// The embedder asked for that.
+    Skipped,
+    /// The loop is marked cold.
+    Cold,
+    /// The loop holds a cycle with more than one entry.
+    Irreducible,
+    /// Every iteration runs this instruction, which the transform cannot handle.
+    Instruction(Inst, Opcode),
+    /// No exit is known to stay untaken for a number of iterations.
+    NoCountedExit,
+    /// The loop is beyond a limit on size or depth.
+    TooLarge,
+    /// The result would not be faster.
+    Unprofitable,
+}
+
+impl Reason {
+    /// The cause, without the instructions that it names.
+    pub fn summary(&self) -> &'static str {
+        match self {
+            Reason::Skipped => "the embedder skips it",
+            Reason::Cold => "it is cold",
+            Reason::Irreducible => "it holds an irreducible cycle",
+            Reason::Instruction(..) => "an instruction is in the way",
+            Reason::NoCountedExit => "no exit is counted",
+            Reason::TooLarge => "it is too large",
+            Reason::Unprofitable => "it would not pay",
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.summary())?;
+        match self {
+            Reason::Instruction(inst, opcode) => write!(f, ": {opcode} ({inst})"),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl fmt::Display for Remark {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}", self.header)?;
+        if !self.srcloc.is_default() {
+            write!(f, " {}", self.srcloc)?;
+        }
+        match &self.outcome {
+            Outcome::Declined { transform, reason } => write!(f, ": no {transform}: {reason}"),
+            Outcome::Applied {
+                transforms,
+                block,
+                levels,
+            } => {
+                let names: Vec<_> = transforms.iter().map(Transform::name).collect();
+                write!(f, ": {} in {block}", names.join(", "))?;
+                levels
+                    .iter()
+                    .try_for_each(|s| write!(f, " [lanes {}, copies {}]", s.lanes, s.copies))
+            }
+        }
+    }
+}

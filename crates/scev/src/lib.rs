@@ -1,0 +1,1 @@
+//! Scalar evolution for Cranelift IR.
