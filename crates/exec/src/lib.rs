@@ -1,1 +1,43 @@
-//! Runs Cranelift functions and reports results, traps and memory.
+//! Runs Cranelift functions, and reports their results, traps and memory.
+//!
+//! A [`Job`] is plain data, and runs alike on every [`Machine`]: in this process when the host can
+//! run the target's code, otherwise under `qemu-user`. Linux only.
+//!
+//! ```
+//! use clif_loopopt_exec::{Call, End, Job, Machine, isa};
+//! use cranelift_codegen::data_value::DataValue;
+//!
+//! let functions = cranelift_reader::parse_functions(
+//!     "function %swap(i64, i8) -> i8 {
+//!      block0(v0: i64, v1: i8):
+//!          v2 = load.i8 v0
+//!          store v1, v0
+//!          return v2
+//!      }",
+//! )?;
+//! let mut machine = Machine::new(isa(None, &[])?)?;
+//! let call = Call {
+//!     function: 0,
+//!     args: vec![DataValue::I64(machine.address(0) as i64), DataValue::I8(9)],
+//!     memory: vec![vec![7]],
+//! };
+//! let outcomes = machine.run(&Job { functions, data: vec![], calls: vec![call] })?;
+//! assert_eq!(outcomes[0].end, End::Returned(vec![DataValue::I8(7)]));
+//! assert_eq!(outcomes[0].memory[0][0], 9);
+//! # anyhow::Ok(())
+//! ```
+
+#![warn(missing_docs)]
+
+mod code;
+mod glue;
+mod job;
+mod machine;
+mod native;
+mod program;
+mod target;
+
+pub use job::{Call, Data, End, Job, MAX_BUFFERS, Outcome};
+pub use machine::{Machine, Unavailable};
+pub use program::Undefined;
+pub use target::isa;

@@ -1,0 +1,105 @@
+//! The generated code between the harness and the function under test.
+//!
+//! Arguments and results travel in an array of 16-byte slots, the first of each in slot 0.
+
+use crate::code::Code;
+use anyhow::{Result, ensure};
+use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::data_value::DataValue;
+use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::{AbiParam, Function, InstBuilder, MemFlagsData, Signature};
+use cranelift_codegen::isa::TargetIsa;
+
+const SLOT: usize = 16;
+
+/// `guard(frame, trampoline, callee, slots)` makes one call, which a signal handler can abandon
+/// with `_longjmp(frame + 64)` while the word at `frame` is 1.
+///
+/// Rust cannot call a function that returns twice, so this is CLIF. No value is live on the second
+/// return. A call that ends normally takes that way out too, which restores a pinned register.
+pub const GUARD: &str = "
+function %guard(i64, i64, i64, i64) system_v {
+    sig0 = (i64, i64) system_v
+    fn0 = %_setjmp(i64) -> i32 system_v
+    fn1 = %_longjmp(i64, i32) system_v
+block0(v0: i64, v1: i64, v2: i64, v3: i64):
+    v4 = iconst.i64 64
+    v5 = iadd v0, v4
+    v6 = call fn0(v5)
+    brif v6, block2, block1
+block1:
+    v7 = iconst.i64 1
+    store notrap v7, v0
+    call_indirect sig0, v1(v2, v3)
+    v8 = iconst.i64 0
+    store notrap v8, v0
+    v9 = iconst.i32 1
+    call fn1(v5, v9)
+    return
+block2:
+    return
+}";
+
+/// Compiles `trampoline(callee, slots)`, which calls a function of this `signature`.
+pub fn trampoline(signature: &Signature, isa: &dyn TargetIsa) -> Result<Code> {
+    let mut func = Function::new();
+    func.signature = Signature::new(isa.default_call_conv());
+    func.signature.params = vec![AbiParam::new(I64); 2];
+    let block = func.dfg.make_block();
+    func.layout.append_block(block);
+    let [callee, slots] = [(); 2].map(|()| func.dfg.append_block_param(block, I64));
+    let callee_signature = func.import_signature(signature.clone());
+
+    let mut cursor = FuncCursor::new(&mut func).at_bottom(block);
+    let flags = MemFlagsData::new().with_notrap();
+    let offsets = || (0..).step_by(SLOT);
+    let args: Vec<_> = (signature.params.iter().zip(offsets()))
+        .map(|(param, offset)| cursor.ins().load(param.value_type, flags, slots, offset))
+        .collect();
+    let call = cursor.ins().call_indirect(callee_signature, callee, &args);
+    let results = cursor.func.dfg.inst_results(call).to_vec();
+    for (result, offset) in results.into_iter().zip(offsets()) {
+        cursor.ins().store(flags, result, slots, offset);
+    }
+    cursor.ins().return_(&[]);
+    Code::compile(func, isa)
+}
+
+/// The slots that pass `args`, with room for the results.
+pub fn pack(signature: &Signature, args: &[DataValue]) -> Result<Vec<u8>> {
+    for param in signature.params.iter().chain(&signature.returns) {
+        let ty = param.value_type;
+        let fits = !ty.is_dynamic_vector() && ty.bytes() as usize <= SLOT;
+        ensure!(fits, "a value of type {ty} cannot be passed in or out");
+    }
+    let wanted = signature.params.len();
+    ensure!(
+        args.len() == wanted,
+        "{} arguments for {wanted} parameters",
+        args.len()
+    );
+    let mut slots = vec![0; SLOT * wanted.max(signature.returns.len())];
+    for ((arg, param), slot) in args
+        .iter()
+        .zip(&signature.params)
+        .zip(slots.chunks_mut(SLOT))
+    {
+        let ty = param.value_type;
+        // A vector `DataValue` has a size but no lane type.
+        let fits = arg.ty() == ty || (ty.is_vector() && arg.ty().bytes() == ty.bytes());
+        ensure!(
+            fits,
+            "an argument of type {} for a parameter of type {ty}",
+            arg.ty()
+        );
+        arg.write_to_slice_ne(slot);
+    }
+    Ok(slots)
+}
+
+/// The results that a call left in `slots`.
+pub fn unpack(signature: &Signature, slots: &[u8]) -> Vec<DataValue> {
+    (signature.returns.iter().zip(slots.chunks(SLOT)))
+        .map(|(result, slot)| DataValue::read_from_slice_ne(slot, result.value_type))
+        .collect()
+}

@@ -1,0 +1,182 @@
+//! Makes a call that a trap, a fault or a timer can cut short.
+
+use super::jit::Jit;
+use crate::code::Code;
+use crate::glue::GUARD;
+use crate::program::{Stop, TIMEOUT_SIGNAL};
+use anyhow::{Context, Result, anyhow};
+use cranelift_module::Linkage;
+use libc::{c_int, c_void};
+use std::cell::Cell;
+use std::sync::{LazyLock, OnceLock};
+use std::time::Duration;
+use std::{io, mem, ptr};
+
+const SIGNALS: [c_int; 6] = [
+    libc::SIGILL,
+    libc::SIGTRAP,
+    libc::SIGBUS,
+    libc::SIGFPE,
+    libc::SIGSEGV,
+    TIMEOUT_SIGNAL,
+];
+
+/// What [`GUARD`] and the handler share during a call.
+#[repr(C, align(64))]
+struct Frame {
+    running: u64,
+    stop: Stop,
+    jump: JumpBuffer,
+}
+
+/// Larger than any `jmp_buf`. Its alignment puts it at the offset that [`GUARD`] expects.
+#[repr(C, align(64))]
+struct JumpBuffer([u8; 1024]);
+
+thread_local! {
+    static FRAME: Cell<*mut Frame> = const { Cell::new(ptr::null_mut()) };
+}
+
+/// The actions that ours replaced, in the order of [`SIGNALS`].
+static PREVIOUS: OnceLock<[libc::sigaction; SIGNALS.len()]> = OnceLock::new();
+
+static GUARD_ADDRESS: LazyLock<Result<u64>> = LazyLock::new(load_guard);
+
+unsafe extern "C" {
+    fn _longjmp(buffer: *mut JumpBuffer, value: c_int) -> !;
+}
+
+/// Runs `trampoline(callee, slots)` until it returns, raises a signal or has used `limit` of CPU time.
+///
+/// # Safety
+/// Both addresses are live code. The trampoline is for the callee's signature, and so are the slots.
+pub unsafe fn call(
+    trampoline: u64,
+    callee: u64,
+    slots: &mut [u8],
+    limit: Duration,
+) -> Result<Stop> {
+    let guard = *GUARD_ADDRESS
+        .as_ref()
+        .map_err(|cause| anyhow!("{cause:#}"))?;
+    PREVIOUS.get_or_init(|| SIGNALS.map(install));
+    let mut frame = Frame {
+        running: 0,
+        stop: Stop { signal: 0, pc: 0 },
+        jump: JumpBuffer([0; 1024]),
+    };
+    let _timer = Timer::start(limit).context("cannot start a timer")?;
+    let shared = &raw mut frame;
+    FRAME.set(shared);
+    // SAFETY: this is the signature of `GUARD`, which is never unloaded. It returns once, whatever
+    // happens, and the frames that it abandons are generated code or libc's, with nothing to drop.
+    unsafe {
+        let guard: extern "C" fn(*mut Frame, u64, u64, *mut u8) =
+            mem::transmute(guard as *const u8);
+        guard(shared, trampoline, callee, slots.as_mut_ptr());
+    }
+    FRAME.set(ptr::null_mut());
+    Ok(frame.stop)
+}
+
+fn load_guard() -> Result<u64> {
+    let host = crate::isa(None, &[])?;
+    let func = cranelift_reader::parse_functions(GUARD)?.remove(0);
+    let signature = func.signature.clone();
+    let code = Code::compile(func, &*host)?;
+    let jit = Jit::load(host, code.room(), |module| {
+        let id = module.declare_anonymous_function(&signature)?;
+        let set = module.declare_function("_setjmp", Linkage::Import, &signature)?;
+        let jump = module.declare_function("_longjmp", Linkage::Import, &signature)?;
+        code.define(module, id, |name| {
+            if name == "%_setjmp" { set } else { jump }.into()
+        })?;
+        Ok(vec![id])
+    })?;
+    Ok(mem::ManuallyDrop::new(jit).addresses[0])
+}
+
+/// Installs [`handle`] for `signal`, and returns the action that it replaces.
+fn install(signal: c_int) -> libc::sigaction {
+    // SAFETY: all zeros is a valid `sigaction`, and `handle` has the type that `SA_SIGINFO` asks for.
+    unsafe {
+        let [mut action, mut previous]: [libc::sigaction; 2] = mem::zeroed();
+        action.sa_sigaction = handle as *const () as usize;
+        // `_longjmp` does not restore the signal mask, so the handler must not change it.
+        action.sa_flags = libc::SA_SIGINFO | libc::SA_NODEFER | libc::SA_ONSTACK | libc::SA_RESTART;
+        libc::sigaction(signal, &action, &mut previous);
+        previous
+    }
+}
+
+unsafe extern "C" fn handle(signal: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
+    let frame = FRAME.get();
+    // SAFETY: `FRAME` is null or points into `call` on this thread. While `running` is set, the
+    // jump buffer is filled and its `GUARD` has not returned. The kernel passes a `ucontext_t`.
+    unsafe {
+        if !frame.is_null() && (&raw mut (*frame).running).replace(0) != 0 {
+            (*frame).stop = Stop {
+                signal,
+                pc: pc(&*context.cast()),
+            };
+            _longjmp(&raw mut (*frame).jump, 1);
+        }
+        // A late timer means nothing. A fault of the program itself happens again when this
+        // returns, and then goes where it would have gone without us.
+        if signal != TIMEOUT_SIGNAL {
+            let index = SIGNALS.iter().position(|&ours| ours == signal);
+            if let Some((previous, index)) = PREVIOUS.get().zip(index) {
+                libc::sigaction(signal, &previous[index], ptr::null_mut());
+            }
+        }
+    }
+}
+
+fn pc(context: &libc::ucontext_t) -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    return context.uc_mcontext.gregs[libc::REG_RIP as usize] as u64;
+    #[cfg(target_arch = "aarch64")]
+    return context.uc_mcontext.pc;
+    #[cfg(target_arch = "riscv64")]
+    return context.uc_mcontext.__gregs[0];
+}
+
+/// Signals this thread each time it has used another period of CPU time, until dropped.
+struct Timer(libc::timer_t);
+
+impl Timer {
+    fn start(period: Duration) -> io::Result<Timer> {
+        let period = libc::timespec {
+            tv_sec: period.as_secs().try_into().unwrap_or(i64::MAX),
+            tv_nsec: period.subsec_nanos().into(),
+        };
+        // It repeats because the first signal may come before the call has begun.
+        let schedule = libc::itimerspec {
+            it_interval: period,
+            it_value: period,
+        };
+        // SAFETY: all zeros is a valid `sigevent`, and each pointer is to a live local.
+        unsafe {
+            let mut event: libc::sigevent = mem::zeroed();
+            event.sigev_notify = libc::SIGEV_THREAD_ID;
+            event.sigev_signo = TIMEOUT_SIGNAL;
+            event.sigev_notify_thread_id = libc::gettid();
+            let mut id = ptr::null_mut();
+            if libc::timer_create(libc::CLOCK_THREAD_CPUTIME_ID, &mut event, &mut id) != 0 {
+                return Err(io::Error::last_os_error());
+            }
+            let timer = Timer(id);
+            if libc::timer_settime(id, 0, &schedule, ptr::null_mut()) != 0 {
+                return Err(io::Error::last_os_error());
+            }
+            Ok(timer)
+        }
+    }
+}
+
+impl Drop for Timer {
+    fn drop(&mut self) {
+        // SAFETY: the timer exists, and only `self` names it.
+        unsafe { libc::timer_delete(self.0) };
+    }
+}
