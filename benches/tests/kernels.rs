@@ -1,0 +1,203 @@
+//! The kernels agree with and without the pass, and are what the method says they are.
+
+use anyhow::Result;
+use clif_loopopt::{Config, Transform};
+use clif_loopopt_bench::{
+    Build, C_FLAGS, Case, Contender, Input, NESTS, Size, Style, kernel, kernels, target,
+};
+use clif_loopopt_exec::{End, Job, Machine};
+use cranelift_codegen::data_value::DataValue;
+use cranelift_codegen::ir::TrapCode;
+use std::collections::HashSet;
+use std::fs;
+use std::process::Command;
+
+/// Each kernel gives the same result and memory in both styles, with and without the pass. Since
+/// one style is checked, this also shows that no kernel leaves its arrays.
+fn agree(config: &Config) -> Result<()> {
+    let mut machine = Machine::new(clif_loopopt_exec::isa(None, &[])?)?;
+    for kernel in kernels() {
+        let sizes = (0..=9)
+            .chain([16, 17, 33])
+            .map(Size::Trips)
+            .chain([Size::L1]);
+        let mut inputs = sizes
+            .map(|size| Input::new(kernel, size))
+            .collect::<Result<Vec<_>>>()?;
+        inputs.extend(Input::overlapping(kernel, Size::L1)?);
+
+        let (mut job, mut names) = (Job::default(), Vec::new());
+        for style in Style::ALL {
+            let stock = kernel.clif(style, machine.isa());
+            let mut ours = stock.clone();
+            clif_loopopt::optimize(&mut ours, machine.isa(), config);
+            for (contender, func) in [(Contender::Stock, stock), (Contender::Ours, ours)] {
+                job.calls.extend(
+                    inputs
+                        .iter()
+                        .map(|input| input.call(&machine, style, names.len())),
+                );
+                job.functions.push(func);
+                names.push((style, contender));
+            }
+        }
+        let outcomes = machine.run(&job)?;
+        for (&(style, contender), found) in names.iter().zip(outcomes.chunks(inputs.len())) {
+            for ((input, found), expected) in inputs.iter().zip(found).zip(&outcomes) {
+                let what = format!("{} at {}", kernel.symbol(style), input.size);
+                assert!(
+                    matches!(found.end, End::Returned(_)),
+                    "{what}, {contender}: {}",
+                    found.end
+                );
+                assert_eq!(found.end, expected.end, "{what}, {contender}");
+                input
+                    .compare(contender, &found.memory[0], &expected.memory[0])
+                    .expect(&what);
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn all_agree_with_and_without_the_pass() -> Result<()> {
+    agree(&Config::default())
+}
+
+#[test]
+fn all_agree_with_scalar_code_alone() -> Result<()> {
+    agree(
+        &Config::default()
+            .without(Transform::Vectorize)
+            .without(Transform::VectorizeOuter),
+    )
+}
+
+#[test]
+fn a_short_array_fails_its_check() -> Result<()> {
+    let mut machine = Machine::new(target(None)?)?;
+    let trap = End::Trapped {
+        code: TrapCode::HEAP_OUT_OF_BOUNDS,
+        srcloc: Default::default(),
+    };
+    for (name, expected) in [
+        ("axpy_f32", trap),
+        ("axpy_i32", End::Returned(vec![DataValue::I64(-1)])),
+    ] {
+        let kernel = kernel(name).unwrap();
+        let mut call = Input::new(kernel, Size::Trips(5))?.call(&machine, Style::Checked, 0);
+        *call.args.last_mut().unwrap() = DataValue::I32(4);
+        let functions = vec![kernel.clif(Style::Checked, machine.isa())];
+        let outcomes = machine.run(&Job {
+            functions,
+            calls: vec![call],
+            ..Job::default()
+        })?;
+        assert_eq!(outcomes[0].end, expected, "{name}");
+    }
+    Ok(())
+}
+
+#[test]
+fn searches_find_what_was_planted() -> Result<()> {
+    for (name, position) in [
+        ("find_byte", 3994),
+        ("string_length", 4003),
+        ("mismatch_i32", 1994),
+        ("first_above_f32", 1994),
+    ] {
+        let kernel = kernel(name).unwrap();
+        let build = Build::new(kernel, Style::Unchecked, &Config::default())?;
+        assert_eq!(
+            Case::new(&build, &Input::new(kernel, Size::L1)?).check()?,
+            position,
+            "{name}"
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn names_are_unique_and_sizes_fit_their_caches() -> Result<()> {
+    let mut names = HashSet::new();
+    for kernel in kernels() {
+        assert!(names.insert(&kernel.name), "{} stands twice", kernel.name);
+        assert_eq!(
+            kernel.sizes().len() == 3,
+            kernel.group == NESTS,
+            "{}",
+            kernel.name
+        );
+        for (&size, kib) in kernel.sizes().iter().zip([0..32, 128..512, 2048..16384]) {
+            let found = Input::new(kernel, size)?.bytes() / 1024;
+            assert!(
+                kib.contains(&found),
+                "{} has {found} KiB at {size}",
+                kernel.name
+            );
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn repeated_calls_keep_floats_normal() -> Result<()> {
+    for kernel in kernels() {
+        let build = Build::new(kernel, Style::Unchecked, &Config::default())?;
+        let input = Input::new(kernel, Size::L1)?;
+        let mut case = Case::new(&build, &input);
+        case.time(Contender::Stock, 1000);
+        assert!(input.floats_are_normal(case.memory()), "{}", kernel.name);
+    }
+    Ok(())
+}
+
+/// One kernel with a result, one that adds to its output, and one that consumes its input.
+#[test]
+fn the_c_driver_computes_what_the_clif_does() -> Result<()> {
+    if Command::new("clang-19").arg("--version").output().is_err() {
+        eprintln!("skipped: clang-19 is not installed");
+        return Ok(());
+    }
+    let directory = tempfile::tempdir()?;
+    for (name, style) in [
+        ("dot_f32", Style::Checked),
+        ("axpy_i32", Style::Unchecked),
+        ("lu_f64", Style::Checked),
+    ] {
+        let kernel = kernel(name).unwrap();
+        let main = r#"int printf(const char*, ...); int main(void) { printf("%llu", (unsigned long long)run(3)); }"#;
+        fs::write(
+            directory.path().join("main.c"),
+            kernel.c_with_driver(style, Size::L1) + main,
+        )?;
+        let mut clang = Command::new("clang-19");
+        assert!(
+            clang
+                .current_dir(&directory)
+                .args(C_FLAGS)
+                .args(["-O2", "main.c"])
+                .status()?
+                .success()
+        );
+        let printed = String::from_utf8(
+            Command::new(directory.path().join("a.out"))
+                .output()?
+                .stdout,
+        )?;
+
+        let (build, input) = (
+            Build::new(kernel, style, &Config::default())?,
+            Input::new(kernel, Size::L1)?,
+        );
+        let mut case = Case::new(&build, &input);
+        let result = case.check()?;
+        case.time(Contender::Stock, 2);
+        let hash = case.memory().iter().fold(result, |hash, &byte| {
+            hash.wrapping_mul(31).wrapping_add(byte.into())
+        });
+        assert_eq!(printed, hash.to_string(), "{name}");
+    }
+    Ok(())
+}
