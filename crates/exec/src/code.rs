@@ -1,12 +1,35 @@
 //! One function's machine code, ready for any `Module`.
 
-use anyhow::{Result, anyhow};
+use crate::catch_panic;
+use anyhow::{Context as _, Result, anyhow};
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::{ExternalName, Function, LibCall, SourceLoc, TrapCode};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::print_errors::pretty_error;
 use cranelift_codegen::{Context, FinalizedRelocTarget, binemit::Reloc};
 use cranelift_module::{FuncId, Module, ModuleReloc, ModuleRelocTarget};
+
+/// `Context::compile`, with an error that names the function, also where Cranelift panics.
+pub fn compile(context: &mut Context, isa: &dyn TargetIsa) -> Result<()> {
+    let compiled = catch_panic(
+        || match context.compile(isa, &mut ControlPlane::default()) {
+            Ok(_) => Ok(()),
+            Err(error) => Err(anyhow!(pretty_error(error.func, error.inner))),
+        },
+    );
+    let name = &context.func.name;
+    (compiled.flatten()).with_context(|| format!("cannot compile {name} for {}", isa.triple()))
+}
+
+/// How CLIF spells `name` in `func`, and so how a [`Job`](crate::Job) knows it.
+pub fn symbol_name(func: &Function, name: &ExternalName) -> String {
+    // Parsed text can say `userextname0` and never declare it.
+    let declared = match name {
+        ExternalName::User(name) => func.params.user_named_funcs().is_valid(*name),
+        _ => true,
+    };
+    name.display(declared.then_some(&func.params)).to_string()
+}
 
 /// Machine code, with its references still by name.
 pub struct Code {
@@ -33,10 +56,7 @@ impl Code {
     /// Compiles `func` with stock Cranelift.
     pub fn compile(func: Function, isa: &dyn TargetIsa) -> Result<Code> {
         let mut context = Context::for_function(func);
-        if let Err(error) = context.compile(isa, &mut ControlPlane::default()) {
-            let cause = pretty_error(error.func, error.inner);
-            return Err(anyhow!("cannot compile {}: {cause}", error.func.name));
-        }
+        compile(&mut context, isa)?;
         let buffer = &context.compiled_code().expect("just compiled").buffer;
         let references = buffer.relocs().iter().map(|reloc| Reference {
             offset: reloc.offset,
@@ -48,7 +68,7 @@ impl Code {
                     Target::LibCall(*call)
                 }
                 FinalizedRelocTarget::ExternalName(name) => {
-                    Target::Symbol(name.display(Some(&context.func.params)).to_string())
+                    Target::Symbol(symbol_name(&context.func, name))
                 }
             },
         });
@@ -71,6 +91,11 @@ impl Code {
         })
     }
 
+    /// The size in bytes.
+    pub fn size(&self) -> u64 {
+        self.bytes.len() as u64
+    }
+
     /// An upper bound on the room that the code takes in a module, with padding and call veneers.
     pub fn room(&self) -> usize {
         self.bytes.len() + self.alignment as usize + 32 * self.references.len()
@@ -90,24 +115,33 @@ impl Code {
         Some((site.1, site.2))
     }
 
-    /// Makes this the body of `id`. `resolve` must know each of [`Code::symbols`].
+    /// Makes this the body of `id`. `resolve` is asked for each of [`Code::symbols`].
     pub fn define(
         &self,
         module: &mut dyn Module,
         id: FuncId,
-        resolve: impl Fn(&str) -> ModuleRelocTarget,
+        resolve: impl Fn(&mut dyn Module, &str) -> Result<ModuleRelocTarget>,
     ) -> Result<()> {
-        let relocs = self.references.iter().map(|reference| ModuleReloc {
-            offset: reference.offset,
-            kind: reference.kind,
-            addend: reference.addend,
-            name: match &reference.target {
-                Target::Symbol(name) => resolve(name),
+        let mut relocs = Vec::new();
+        for &Reference {
+            offset,
+            kind,
+            addend,
+            ref target,
+        } in &self.references
+        {
+            let name = match target {
+                Target::Symbol(name) => resolve(module, name)?,
                 Target::LibCall(call) => ModuleRelocTarget::LibCall(*call),
                 Target::Offset(offset) => ModuleRelocTarget::FunctionOffset(id, *offset),
-            },
-        });
-        let relocs: Vec<_> = relocs.collect();
+            };
+            relocs.push(ModuleReloc {
+                offset,
+                kind,
+                name,
+                addend,
+            });
+        }
         Ok(module.define_function_bytes(id, self.alignment, &self.bytes, &relocs)?)
     }
 }

@@ -9,6 +9,7 @@ use cranelift_codegen::data_value::DataValue;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{AbiParam, Function, InstBuilder, MemFlagsData, Signature};
 use cranelift_codegen::isa::TargetIsa;
+use cranelift_module::{DataId, FuncId, Linkage, Module};
 
 const SLOT: usize = 16;
 
@@ -17,7 +18,7 @@ const SLOT: usize = 16;
 ///
 /// Rust cannot call a function that returns twice, so this is CLIF. No value is live on the second
 /// return. A call that ends normally takes that way out too, which restores a pinned register.
-pub const GUARD: &str = "
+const GUARD: &str = "
 function %guard(i64, i64, i64, i64) system_v {
     sig0 = (i64, i64) system_v
     fn0 = %_setjmp(i64) -> i32 system_v
@@ -39,6 +40,43 @@ block1:
 block2:
     return
 }";
+
+/// Defines `%guard`, whose id it returns, and the functions in the text `more`.
+///
+/// They refer by name to each other, to `data` and to libc. Only `%main` is exported.
+pub fn define_support(
+    module: &mut dyn Module,
+    more: &str,
+    data: &[(&str, DataId)],
+) -> Result<FuncId> {
+    let mut compiled = Vec::new();
+    for func in cranelift_reader::parse_functions(&[GUARD, more].concat())? {
+        let name = func.name.to_string();
+        let linkage = if name == "%main" {
+            Linkage::Export
+        } else {
+            Linkage::Local
+        };
+        let id = declare(module, &name, linkage)?;
+        compiled.push((id, Code::compile(func, module.isa())?));
+    }
+    for (id, code) in &compiled {
+        code.define(module, *id, |module, name| {
+            match data.iter().find(|data| data.0 == name) {
+                Some(&(_, id)) => Ok(id.into()),
+                None => Ok(declare(module, name, Linkage::Import)?.into()),
+            }
+        })?;
+    }
+    Ok(compiled[0].0)
+}
+
+/// Declares the function that CLIF calls `%name`. An import of a declared name is that function.
+pub fn declare(module: &mut dyn Module, name: &str, linkage: Linkage) -> Result<FuncId> {
+    // The module is given compiled code, so it has no use for real signatures.
+    let signature = module.make_signature();
+    Ok(module.declare_function(name.trim_start_matches('%'), linkage, &signature)?)
+}
 
 /// Compiles `trampoline(callee, slots)`, which calls a function of this `signature`.
 pub fn trampoline(signature: &Signature, isa: &dyn TargetIsa) -> Result<Code> {

@@ -30,14 +30,18 @@
 #![warn(missing_docs)]
 
 mod code;
+mod emulated;
 mod glue;
 mod job;
 mod machine;
 mod native;
+mod panics;
 mod program;
 mod target;
 
+pub use code::{compile, symbol_name};
 pub use job::{Call, Data, End, Job, MAX_BUFFERS, Outcome};
 pub use machine::{Machine, Unavailable};
+pub use panics::catch_panic;
 pub use program::Undefined;
 pub use target::isa;

@@ -1,12 +1,17 @@
 //! Chooses where a target's code runs, and runs jobs there.
 
+use crate::emulated::{self, Emulated};
 use crate::job::{BUFFER_STRIDE, Job, MAX_BUFFERS, Outcome};
 use crate::native::{self, Native};
 use crate::program::Program;
-use anyhow::Result;
+use anyhow::{Result, bail};
 use cranelift_codegen::isa::{OwnedTargetIsa, TargetIsa};
 use std::fmt;
+use std::path::Path;
 use std::time::Duration;
+
+/// How many jobs share one start of an emulator. It bounds the code and memory held at once.
+const JOBS_PER_PROCESS: usize = 250;
 
 /// Why a target's code cannot run here.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,18 +20,27 @@ pub enum Unavailable {
     NotInstalled(String),
     /// Installing something would not help.
     Unsupported(String),
+    /// It should have worked, but the system refused.
+    Failed(String),
 }
 
 impl Unavailable {
-    /// Whether a test has to fail rather than be skipped: a program is missing and `CI` is set.
+    /// Whether a test has to fail rather than be skipped: something went wrong, or a program is
+    /// missing and `CI` is set.
     pub fn fails_tests(&self) -> bool {
-        matches!(self, Unavailable::NotInstalled(_)) && std::env::var_os("CI").is_some()
+        match self {
+            Unavailable::NotInstalled(_) => std::env::var_os("CI").is_some(),
+            Unavailable::Unsupported(_) => false,
+            Unavailable::Failed(_) => true,
+        }
     }
 }
 
 impl fmt::Display for Unavailable {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (Unavailable::NotInstalled(cause) | Unavailable::Unsupported(cause)) = self;
+        let (Unavailable::NotInstalled(cause)
+        | Unavailable::Unsupported(cause)
+        | Unavailable::Failed(cause)) = self;
         f.write_str(cause)
     }
 }
@@ -39,21 +53,42 @@ impl std::error::Error for Unavailable {}
 /// damage the process that it runs in.
 pub struct Machine {
     isa: OwnedTargetIsa,
-    native: Native,
+    place: Place,
     time_limit: Duration,
+    /// The functions of linked objects, as CLIF spells them.
+    imports: Vec<String>,
+}
+
+enum Place {
+    Native(Native),
+    Emulated(Emulated),
 }
 
 impl Machine {
-    /// A machine for `isa`, with a time limit of 10 seconds.
+    /// A machine for `isa`: the host if it can run the code, otherwise an emulator.
     pub fn new(isa: OwnedTargetIsa) -> Result<Machine, Unavailable> {
-        native::can_run(&*isa).map_err(Unavailable::Unsupported)?;
-        let native =
-            Native::new().map_err(|cause| Unavailable::Unsupported(format!("{cause:#}")))?;
-        Ok(Machine {
+        match native::can_run(&*isa) {
+            Ok(()) => match Native::new() {
+                Ok(native) => Ok(Machine::at(Place::Native(native), isa)),
+                Err(cause) => Err(Unavailable::Failed(format!("{cause:#}"))),
+            },
+            Err(_) if emulated::knows(&*isa) => Machine::emulated(isa),
+            Err(lack) => Err(Unavailable::Unsupported(lack)),
+        }
+    }
+
+    /// A machine for aarch64 or riscv64 under `qemu-user`, whatever the host is.
+    pub fn emulated(isa: OwnedTargetIsa) -> Result<Machine, Unavailable> {
+        Ok(Machine::at(Place::Emulated(Emulated::new(&*isa)?), isa))
+    }
+
+    fn at(place: Place, isa: OwnedTargetIsa) -> Machine {
+        Machine {
             isa,
-            native,
+            place,
             time_limit: Duration::from_secs(10),
-        })
+            imports: Vec::new(),
+        }
     }
 
     /// The target that it compiles for.
@@ -61,7 +96,7 @@ impl Machine {
         &*self.isa
     }
 
-    /// Sets the CPU time that each call may use.
+    /// Sets the CPU time that each call may use, emulation included. At first it is 10 seconds.
     pub fn set_time_limit(&mut self, limit: Duration) {
         // A timer takes zero to mean never.
         self.time_limit = limit.max(Duration::from_micros(1));
@@ -74,7 +109,11 @@ impl Machine {
     /// If `buffer` is not below [`MAX_BUFFERS`].
     pub fn address(&self, buffer: usize) -> u64 {
         assert!(buffer < MAX_BUFFERS, "there is no buffer {buffer}");
-        self.native.first_buffer() + buffer as u64 * BUFFER_STRIDE
+        let first = match &self.place {
+            Place::Native(native) => native.first_buffer(),
+            Place::Emulated(_) => emulated::FIRST_BUFFER,
+        };
+        first + buffer as u64 * BUFFER_STRIDE
     }
 
     /// The size of a page. A buffer whose length is a multiple of it ends at an inaccessible byte.
@@ -91,10 +130,43 @@ impl Machine {
     ///
     /// The outer error is a failure of the machine; an inner one is a fault of that job.
     pub fn run_batch(&mut self, jobs: &[Job]) -> Result<Vec<Result<Vec<Outcome>>>> {
-        let run = |job| {
-            let program = Program::compile(job, &*self.isa)?;
-            self.native.run(&program, self.time_limit)
+        let mut results = Vec::new();
+        for jobs in jobs.chunks(JOBS_PER_PROCESS) {
+            let programs = jobs
+                .iter()
+                .map(|job| Program::compile(job, &*self.isa, &self.imports));
+            match &mut self.place {
+                Place::Native(native) => {
+                    results.extend(programs.map(|program| native.run(&program?, self.time_limit)));
+                }
+                Place::Emulated(emulated) => {
+                    results.extend(emulated.run_each(programs.collect(), self.time_limit)?);
+                }
+            }
+        }
+        Ok(results)
+    }
+
+    /// [`Machine::run`], with the number of instructions that each call executes, from the
+    /// function's first to its return. The machine must be [emulated](Machine::emulated), and every
+    /// call must return.
+    pub fn count_instructions(&mut self, job: &Job) -> Result<Vec<(Outcome, u64)>> {
+        let program = Program::compile(job, &*self.isa, &self.imports)?;
+        match &self.place {
+            Place::Emulated(emulated) => emulated.count(&program, self.time_limit),
+            Place::Native(_) => bail!("only an emulator counts instructions"),
+        }
+    }
+
+    /// Lets later jobs call these `functions` of an ELF object file as `%name`, so that another
+    /// compiler's code can be counted too. The machine must be [emulated](Machine::emulated).
+    pub fn link_object(&mut self, object: &Path, functions: &[&str]) -> Result<()> {
+        let Place::Emulated(emulated) = &mut self.place else {
+            bail!("only an emulator links objects");
         };
-        Ok(jobs.iter().map(run).collect())
+        emulated.objects.push(std::path::absolute(object)?);
+        self.imports
+            .extend(functions.iter().map(|name| format!("%{name}")));
+        Ok(())
     }
 }

@@ -4,14 +4,23 @@ use crate::code::Code;
 use crate::glue;
 use crate::job::{BUFFER_STRIDE, Call, End, Job, MAX_BUFFERS};
 use anyhow::{Context, Result, ensure};
-use cranelift_codegen::ir::Signature;
 use cranelift_codegen::isa::TargetIsa;
-use cranelift_module::{DataDescription, FuncId, Module, ModuleRelocTarget};
-use std::collections::HashMap;
+use cranelift_module::{DataDescription, FuncId, Linkage, Module, ModuleRelocTarget};
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 /// The signal that ends a call whose CPU time is used up.
 pub const TIMEOUT_SIGNAL: i32 = libc::SIGVTALRM;
+
+/// The signals that end a call.
+pub const SIGNALS: [i32; 6] = [
+    libc::SIGILL,
+    libc::SIGTRAP,
+    libc::SIGBUS,
+    libc::SIGFPE,
+    libc::SIGSEGV,
+    TIMEOUT_SIGNAL,
+];
 
 /// The error for a job that refers to a function or to data that it does not hold.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,11 +59,13 @@ pub struct Stop {
 }
 
 impl<'a> Program<'a> {
-    /// Compiles `job`. Every fault of the job shows here, before it can spoil a shared module.
-    pub fn compile(job: &'a Job, isa: &dyn TargetIsa) -> Result<Self> {
+    /// Compiles `job`, which may also call `imports`.
+    ///
+    /// Every fault of the job shows here, before it can spoil a shared module.
+    pub fn compile(job: &'a Job, isa: &dyn TargetIsa, imports: &[String]) -> Result<Self> {
         let compile = |func: &_| Code::compile(Clone::clone(func), isa);
         let mut code: Vec<_> = job.functions.iter().map(compile).collect::<Result<_>>()?;
-        let known: std::collections::HashSet<_> = names(job).collect();
+        let known: HashSet<_> = names(job).chain(imports.iter().cloned()).collect();
         if let Some(name) = code
             .iter()
             .flat_map(Code::symbols)
@@ -92,6 +103,16 @@ impl<'a> Program<'a> {
         Ok(Program { job, code, entries })
     }
 
+    /// How many functions and trampolines there are.
+    pub fn functions(&self) -> usize {
+        self.code.len()
+    }
+
+    /// The size of one of them, in bytes.
+    pub fn size_of(&self, function: usize) -> u64 {
+        self.code[function].size()
+    }
+
     /// An upper bound on the bytes of code and data.
     pub fn room(&self) -> usize {
         let data = self.job.data.iter().map(|data| data.bytes.len() + 32);
@@ -100,8 +121,7 @@ impl<'a> Program<'a> {
 
     /// Adds the code and data to `module`, and returns the ids of the functions and trampolines.
     pub fn define(&self, module: &mut dyn Module) -> Result<Vec<FuncId>> {
-        // The code is compiled already, so the module has no use for real signatures.
-        let signature = Signature::new(module.isa().default_call_conv());
+        let signature = module.make_signature();
         let mut ids = Vec::new();
         for _ in &self.code {
             ids.push(module.declare_anonymous_function(&signature)?);
@@ -121,7 +141,10 @@ impl<'a> Program<'a> {
             symbols.entry(name).or_insert(target);
         }
         for (code, &id) in self.code.iter().zip(&ids) {
-            code.define(module, id, |name| symbols[name].clone())?;
+            code.define(module, id, |module, name| match symbols.get(name) {
+                Some(target) => Ok(target.clone()),
+                None => Ok(glue::declare(module, name, Linkage::Import)?.into()),
+            })?;
         }
         Ok(ids)
     }

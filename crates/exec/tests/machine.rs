@@ -1,30 +1,40 @@
 //! Results, traps and memory come out the same on every target.
 
-use clif_loopopt_exec::{Call, Data, End, Job, Machine, Outcome, Undefined, isa};
+use clif_loopopt_exec::{Call, Data, End, Job, Machine, Outcome, Unavailable, Undefined, isa};
 use cranelift_codegen::data_value::DataValue::{self, F32, I8, I32, I64, I128, V128};
 use cranelift_codegen::ir::{SourceLoc, TrapCode};
 use std::time::Duration;
 
-const TARGETS: [Option<&str>; 4] = [
+const TARGETS: [Option<&str>; 7] = [
     None,
     Some("x86_64"),
     Some("x86_64 sse42"),
     Some("x86_64 sse42 has_avx has_avx2"),
+    Some("aarch64"),
+    Some("riscv64"),
+    Some("riscv64 has_v has_zba has_zbb"),
 ];
 
 fn machines() -> impl Iterator<Item = Machine> {
-    TARGETS.into_iter().filter_map(|target| {
-        let settings = [
-            "enable_llvm_abi_extensions",
-            "enable_multi_ret_implicit_sret",
-        ];
-        Machine::new(isa(target, &settings).unwrap())
-            .inspect_err(|cause| {
-                assert!(!cause.fails_tests(), "{cause}");
-                eprintln!("skipped {target:?}: {cause}");
-            })
-            .ok()
-    })
+    let settings = [
+        "enable_llvm_abi_extensions",
+        "enable_multi_ret_implicit_sret",
+    ];
+    (TARGETS.into_iter())
+        .filter_map(move |target| available(Machine::new(isa(target, &settings).unwrap())))
+}
+
+fn emulators() -> impl Iterator<Item = Machine> {
+    let emulator = |target| available(Machine::emulated(isa(Some(target), &[]).unwrap()));
+    ["aarch64", "riscv64"].into_iter().filter_map(emulator)
+}
+
+fn available(machine: Result<Machine, Unavailable>) -> Option<Machine> {
+    let skip = |cause: &Unavailable| {
+        assert!(!cause.fails_tests(), "{cause}");
+        eprintln!("skipped: {cause}");
+    };
+    machine.inspect_err(skip).ok()
 }
 
 fn job(text: &str, calls: Vec<Call>) -> Job {
@@ -246,4 +256,99 @@ fn threads_trap_independently() {
             });
         }
     });
+}
+
+#[test]
+fn each_job_of_a_large_batch_keeps_its_own_traps() {
+    let numbered = |n: i32| {
+        let text = DIVIDE.replace("@0020", &format!("@{n:04x}"));
+        job(
+            &text,
+            vec![call(&[I32(n), I32(0)]), call(&[I32(n), I32(1)])],
+        )
+    };
+    let jobs: Vec<_> = (101..=400).map(numbered).collect();
+    for mut machine in machines() {
+        let results = machine.run_batch(&jobs).unwrap();
+        assert_eq!(results.len(), jobs.len());
+        for (n, outcomes) in (101..).zip(results) {
+            let divided = trap(TrapCode::INTEGER_DIVISION_BY_ZERO, n as u32);
+            assert_eq!(ends(outcomes), [divided, End::Returned(vec![I32(n)])]);
+        }
+    }
+}
+
+#[test]
+fn instructions_are_counted_exactly() {
+    let text = "
+        function %down(i64) -> i64 {
+        block0(v0: i64):
+            jump block1(v0)
+        block1(v1: i64):
+            v2 = iconst.i64 -1
+            v3 = iadd v1, v2
+            brif v3, block1(v3), block2
+        block2:
+            return v3
+        }";
+    let job = job(text, [1, 1001, 1].map(|n| call(&[I64(n)])).to_vec());
+    for mut machine in emulators() {
+        let counted = machine.count_instructions(&job).unwrap();
+        assert!(
+            counted
+                .iter()
+                .all(|(outcome, _)| outcome.end == End::Returned(vec![I64(0)]))
+        );
+        // A subtraction and a branch for each trip, and the return.
+        assert_eq!(
+            counted.iter().map(|&(_, count)| count).collect::<Vec<_>>(),
+            [3, 2003, 3]
+        );
+    }
+}
+
+#[test]
+fn a_job_calls_a_linked_object_and_takes_the_blame_for_it() {
+    let caller = |name: &str| {
+        let text = format!(
+            "function %f() -> i64 system_v {{
+                fn0 = %{name}() -> i64 system_v
+            block0:
+                v0 = call fn0()
+                return v0
+            }}"
+        );
+        job(&text, vec![call(&[])])
+    };
+    let directory = tempfile::tempdir().unwrap();
+    for mut machine in emulators() {
+        let name = machine.isa().name();
+        let body = if name == "aarch64" {
+            "mov x0, 42"
+        } else {
+            "li a0, 42"
+        };
+        let (source, object) = (directory.path().join("a.s"), directory.path().join("a.o"));
+        std::fs::write(&source, format!(".globl answer\nanswer: {body}\nret\n")).unwrap();
+        let mut assembler = std::process::Command::new(format!("{name}-linux-gnu-gcc"));
+        assert!(
+            assembler
+                .arg("-c")
+                .arg(&source)
+                .arg("-o")
+                .arg(&object)
+                .status()
+                .unwrap()
+                .success()
+        );
+        machine.link_object(&object, &["answer", "abort"]).unwrap();
+
+        let jobs = [caller("answer"), caller("abort"), caller("answer")];
+        let [a, b, c] = machine.run_batch(&jobs).unwrap().try_into().unwrap();
+        assert!(b.unwrap_err().to_string().contains("SIGABRT"));
+        assert_eq!(
+            [ends(a), ends(c)].concat(),
+            vec![End::Returned(vec![I64(42)]); 2]
+        );
+    }
 }

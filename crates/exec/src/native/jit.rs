@@ -12,34 +12,6 @@ pub struct Jit {
     pub addresses: Vec<u64>,
 }
 
-// Only their addresses are taken. The linker drops libm unless something names it, and the JIT
-// would then not find the functions that Cranelift calls in place of missing instructions.
-unsafe extern "C" {
-    fn ceil();
-    fn ceilf();
-    fn floor();
-    fn floorf();
-    fn trunc();
-    fn truncf();
-    fn nearbyint();
-    fn nearbyintf();
-    fn fma();
-    fn fmaf();
-}
-
-const LIBM: [(&str, unsafe extern "C" fn()); 10] = [
-    ("ceil", ceil),
-    ("ceilf", ceilf),
-    ("floor", floor),
-    ("floorf", floorf),
-    ("trunc", trunc),
-    ("truncf", truncf),
-    ("nearbyint", nearbyint),
-    ("nearbyintf", nearbyintf),
-    ("fma", fma),
-    ("fmaf", fmaf),
-];
-
 impl Jit {
     /// Loads what `define` puts in a module, which is at most `room` bytes.
     pub fn load(
@@ -48,7 +20,7 @@ impl Jit {
         define: impl FnOnce(&mut dyn Module) -> Result<Vec<FuncId>>,
     ) -> Result<Jit> {
         let mut builder = JITBuilder::with_isa(host, default_libcall_names());
-        builder.symbols(LIBM.map(|(name, function)| (name, function as *const u8)));
+        builder.symbols(super::libcalls::symbols());
         // One arena keeps colocated references in range. Code and data each start a page of it.
         let arena = ArenaMemoryProvider::new_with_size(2 * room + 4 * super::page_size())?;
         builder.memory_provider(Box::new(arena));
@@ -58,7 +30,7 @@ impl Jit {
         };
         let module = jit.module.insert(JITModule::new(builder));
         let ids = define(module)?;
-        module.finalize_definitions()?;
+        crate::catch_panic(|| module.finalize_definitions().map_err(anyhow::Error::from))??;
         jit.addresses = ids
             .iter()
             .map(|&id| module.get_finalized_function(id) as u64)

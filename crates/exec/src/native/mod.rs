@@ -2,6 +2,7 @@
 
 mod buffers;
 mod jit;
+mod libcalls;
 mod signals;
 
 pub use buffers::page_size;
@@ -18,7 +19,10 @@ use std::time::Duration;
 pub fn can_run(isa: &dyn TargetIsa) -> Result<(), String> {
     let host = crate::isa(None, &[]).map_err(|cause| cause.to_string())?;
     if isa.name() != host.name() {
-        return Err(format!("this host cannot run {} code", isa.triple()));
+        return Err(format!(
+            "there is no way to run {} code here",
+            isa.triple().architecture
+        ));
     }
     for (wanted, present) in isa.isa_flags().iter().zip(host.isa_flags()) {
         let is_feature = wanted.name.starts_with("has_");

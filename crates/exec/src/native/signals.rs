@@ -1,27 +1,16 @@
 //! Makes a call that a trap, a fault or a timer can cut short.
 
 use super::jit::Jit;
-use crate::code::Code;
-use crate::glue::GUARD;
-use crate::program::{Stop, TIMEOUT_SIGNAL};
+use crate::glue;
+use crate::program::{SIGNALS, Stop, TIMEOUT_SIGNAL};
 use anyhow::{Context, Result, anyhow};
-use cranelift_module::Linkage;
 use libc::{c_int, c_void};
 use std::cell::Cell;
 use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 use std::{io, mem, ptr};
 
-const SIGNALS: [c_int; 6] = [
-    libc::SIGILL,
-    libc::SIGTRAP,
-    libc::SIGBUS,
-    libc::SIGFPE,
-    libc::SIGSEGV,
-    TIMEOUT_SIGNAL,
-];
-
-/// What [`GUARD`] and the handler share during a call.
+/// What `%guard` and the handler share during a call.
 #[repr(C, align(64))]
 struct Frame {
     running: u64,
@@ -29,7 +18,7 @@ struct Frame {
     jump: JumpBuffer,
 }
 
-/// Larger than any `jmp_buf`. Its alignment puts it at the offset that [`GUARD`] expects.
+/// Larger than any `jmp_buf`. Its alignment puts it at the offset that `%guard` expects.
 #[repr(C, align(64))]
 struct JumpBuffer([u8; 1024]);
 
@@ -68,7 +57,7 @@ pub unsafe fn call(
     let _timer = Timer::start(limit).context("cannot start a timer")?;
     let shared = &raw mut frame;
     FRAME.set(shared);
-    // SAFETY: this is the signature of `GUARD`, which is never unloaded. It returns once, whatever
+    // SAFETY: this is the signature of `%guard`, which is never unloaded. It returns once, whatever
     // happens, and the frames that it abandons are generated code or libc's, with nothing to drop.
     unsafe {
         let guard: extern "C" fn(*mut Frame, u64, u64, *mut u8) =
@@ -81,17 +70,8 @@ pub unsafe fn call(
 
 fn load_guard() -> Result<u64> {
     let host = crate::isa(None, &[])?;
-    let func = cranelift_reader::parse_functions(GUARD)?.remove(0);
-    let signature = func.signature.clone();
-    let code = Code::compile(func, &*host)?;
-    let jit = Jit::load(host, code.room(), |module| {
-        let id = module.declare_anonymous_function(&signature)?;
-        let set = module.declare_function("_setjmp", Linkage::Import, &signature)?;
-        let jump = module.declare_function("_longjmp", Linkage::Import, &signature)?;
-        code.define(module, id, |name| {
-            if name == "%_setjmp" { set } else { jump }.into()
-        })?;
-        Ok(vec![id])
+    let jit = Jit::load(host, super::page_size(), |module| {
+        Ok(vec![glue::define_support(module, "", &[])?])
     })?;
     Ok(mem::ManuallyDrop::new(jit).addresses[0])
 }
@@ -112,7 +92,7 @@ fn install(signal: c_int) -> libc::sigaction {
 unsafe extern "C" fn handle(signal: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
     let frame = FRAME.get();
     // SAFETY: `FRAME` is null or points into `call` on this thread. While `running` is set, the
-    // jump buffer is filled and its `GUARD` has not returned. The kernel passes a `ucontext_t`.
+    // jump buffer is filled and its `%guard` has not returned. The kernel passes a `ucontext_t`.
     unsafe {
         if !frame.is_null() && (&raw mut (*frame).running).replace(0) != 0 {
             (*frame).stop = Stop {
