@@ -7,7 +7,8 @@ use clif_loopopt::Config;
 use std::fmt;
 
 /// Cranelift aligns no loop, so a loop's speed depends on where its function happens to start.
-const PLACEMENTS: [usize; 4] = [0, 16, 32, 48];
+/// Each offset comes twice, since branch prediction depends on the higher address bits too.
+const PLACEMENTS: [usize; 8] = [0, 16, 32, 48, 0, 16, 32, 48];
 
 /// Who compiled a kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +49,8 @@ impl Build {
     /// Loads `kernel` as stock Cranelift compiles it, and after the pass.
     pub fn new(kernel: &'static Kernel, style: Style, config: &Config) -> Result<Build> {
         let isa = target(None)?;
+        // Once in vain, or the step that comes first would pay for warming the caches.
+        Compiled::new(kernel, style, &*isa, config)?;
         let compiled = Compiled::new(kernel, style, &*isa, config)?;
         let mut entries = Vec::new();
         for (contender, code) in [

@@ -22,7 +22,7 @@ const PREFER_128: [&str; 3] = [NATIVE, "-mprefer-vector-width=128", "-fno-builti
 
 /// The preference is no limit: interleaved and widening code still gets wider registers. These
 /// take features away, as few as possible first, until it does not.
-const FORCE_128: [&[&str]; 3] = [&[], &["-mno-avx512f"], &["-mno-avx"]];
+const FORCE_128: [&[&str]; 4] = [&[], &["-mno-avx512f"], &["-mno-avx2"], &["-mno-avx"]];
 
 /// How wide clang's vectors may be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

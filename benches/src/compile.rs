@@ -15,7 +15,7 @@ pub fn target(words: Option<&str>) -> Result<OwnedTargetIsa> {
     clif_loopopt_exec::isa(words, &["enable_verifier=false"])
 }
 
-/// How long each step took, once.
+/// How long each step took.
 #[derive(Clone, Copy, Debug)]
 pub struct CompileTimes {
     /// Cranelift on the kernel as it was written.

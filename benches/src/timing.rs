@@ -4,7 +4,7 @@ use crate::{Case, Contender};
 use std::time::{Duration, Instant};
 
 /// How many samples each entry of a case gets in one sweep, if they fit into [`VISIT`].
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 2;
 const VISIT: Duration = Duration::from_millis(20);
 /// A case that has had two sweeps sits one out while it has used more than this for each so far.
 const ALLOWANCE: Duration = Duration::from_millis(100);

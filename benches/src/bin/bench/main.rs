@@ -14,15 +14,22 @@ use anyhow::Result;
 use clap::Parser;
 use options::Options;
 use std::io::{self, Write};
+use std::process::ExitCode;
 
-fn main() -> Result<()> {
-    let options = Options::parse();
+fn main() -> ExitCode {
     let mut out = String::new();
-    let result = run(&options, &mut out);
+    let result = run(&Options::parse(), &mut out);
     // What was measured is worth printing even if a kernel failed.
-    match io::stdout().write_all(out.as_bytes()) {
+    let result = match io::stdout().write_all(out.as_bytes()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => result,
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
     }
 }
 
