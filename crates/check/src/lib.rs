@@ -1,1 +1,49 @@
-//! Differential checker for clif-loopopt.
+//! The differential checker of `clif-loopopt`.
+//!
+//! It generates loop programs from seeds, runs each with and without the pass, and shrinks any that
+//! differ. `docs/checker.md` says what is generated and what is compared.
+//!
+//! ```
+//! use clif_loopopt_check::Checker;
+//!
+//! let checker = Checker::new(clif_loopopt_exec::isa(None, &[])?, Default::default());
+//! let tally = checker.run(0..5, |_| {})?;
+//! assert_eq!((tally.programs, tally.failures.len()), (5, 0));
+//! # anyhow::Ok(())
+//! ```
+
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+mod ast;
+mod casefile;
+mod checker;
+mod compare;
+mod context;
+mod dice;
+mod examine;
+mod generate;
+mod inputs;
+mod lower;
+mod model;
+mod panics;
+mod shrink;
+mod structure;
+mod subject;
+mod tally;
+
+pub use checker::{Checker, Failure};
+pub use dice::Dice;
+pub use examine::{Fault, Kind};
+pub use generate::Family;
+pub use tally::Tally;
+
+use clif_loopopt::{Embedder, Remark};
+use cranelift_codegen::ir::Function;
+use cranelift_codegen::isa::TargetIsa;
+
+/// A pass under test.
+pub type Pass = dyn Fn(&mut Function, &dyn TargetIsa, &dyn Embedder) -> Vec<Remark> + Send + Sync;
+
+/// An input on which the original runs more instructions than this is discarded.
+const STEP_LIMIT: usize = 40_000;

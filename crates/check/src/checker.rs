@@ -1,0 +1,285 @@
+//! Drives the checks: from seeds to programs, across threads, and from a failure to its report.
+
+use crate::examine::{self, Coverage, Fault, Kind, Pending};
+use crate::generate::{Family, generate};
+use crate::lower::lower;
+use crate::model::{Model, Role};
+use crate::shrink::{Case, shrink};
+use crate::subject::{Addresses, Input, Subject};
+use crate::{Dice, Pass, STEP_LIMIT, Tally, casefile, inputs};
+use anyhow::Result;
+use clif_loopopt::Config;
+use clif_loopopt_exec::Machine;
+use cranelift_codegen::isa::OwnedTargetIsa;
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+/// How many programs go to a machine at once. An emulator starts once for each batch.
+const BATCH: usize = 50;
+/// One program in this many is optimised twice, to see that the output is the same.
+const REPEAT_EVERY: usize = 16;
+
+/// A program that failed a check, after shrinking.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    /// The seed of the program before shrinking; 0 for a fuzzer's.
+    pub seed: u64,
+    /// What is wrong with the shrunk program.
+    pub fault: Fault,
+    /// The shrunk program and its input, which [`Checker::replay`] reads.
+    pub filetest: String,
+}
+
+/// Checks a pass on generated programs.
+#[derive(Clone)]
+pub struct Checker {
+    isa: OwnedTargetIsa,
+    pass: Arc<Pass>,
+    /// Which programs to generate.
+    pub family: Family,
+    /// How many threads to use.
+    pub jobs: usize,
+    /// A run takes no new seeds after this many failures.
+    pub max_failures: usize,
+}
+
+impl Checker {
+    /// A checker of `clif_loopopt` under `config`.
+    pub fn new(isa: OwnedTargetIsa, config: Config) -> Checker {
+        Checker::of_pass(
+            isa,
+            Arc::new(move |func, isa, facts| {
+                clif_loopopt::optimize_with(func, isa, &config, facts)
+            }),
+        )
+    }
+
+    /// A checker of any pass.
+    pub fn of_pass(isa: OwnedTargetIsa, pass: Arc<Pass>) -> Checker {
+        Checker {
+            isa,
+            pass,
+            family: Family::Mixed,
+            jobs: 1,
+            max_failures: 10,
+        }
+    }
+
+    /// A machine for the target. The error is an [`Unavailable`](clif_loopopt_exec::Unavailable).
+    pub fn machine(&self) -> Result<Machine> {
+        Ok(Machine::new(self.isa.clone())?)
+    }
+
+    /// Checks the program of each seed, and calls `progress` after each batch.
+    pub fn run(&self, seeds: Range<u64>, progress: impl Fn(&Tally) + Sync) -> Result<Tally> {
+        let (seeds, tally) = (Mutex::new(seeds), Mutex::new(Tally::default()));
+        let is_full = |tally: &Tally| tally.failures.len() >= self.max_failures;
+        let work = || -> Result<()> {
+            let mut machine = self.machine()?;
+            loop {
+                let batch: Vec<_> = seeds
+                    .lock()
+                    .expect("no holder panics")
+                    .by_ref()
+                    .take(BATCH)
+                    .collect();
+                if batch.is_empty() {
+                    return Ok(());
+                }
+                let results = self.batch(
+                    batch.iter().map(|&seed| Dice::from_seed(seed)),
+                    &mut machine,
+                )?;
+                for (seed, result) in batch.into_iter().zip(results) {
+                    if is_full(&tally.lock().expect("no holder panics")) {
+                        return Ok(());
+                    }
+                    let result = result.map_err(|fault| {
+                        self.explain(seed, Dice::from_seed(seed), *fault, &mut machine)
+                    });
+                    tally.lock().expect("no holder panics").add(result);
+                }
+                progress(&tally.lock().expect("no holder panics"));
+            }
+        };
+        std::thread::scope(|scope| {
+            let workers: Vec<_> = (0..self.jobs).map(|_| scope.spawn(work)).collect();
+            workers.into_iter().try_for_each(|worker| {
+                worker
+                    .join()
+                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            })
+        })?;
+        Ok(tally.into_inner().expect("no holder panics"))
+    }
+
+    /// Checks the one program that `dice` gives.
+    pub fn check(&self, dice: Dice, machine: &mut Machine) -> Result<Option<Failure>> {
+        let result = self.batch([dice.clone()].into_iter(), machine)?.remove(0);
+        Ok(result
+            .err()
+            .map(|fault| self.explain(0, dice, *fault, machine)))
+    }
+
+    /// The program of `seed` before and after the pass, the remarks and any input that fails, as
+    /// text; and the fault, if there is one.
+    pub fn show(&self, seed: u64) -> Result<(String, Option<Fault>)> {
+        let mut machine = self.machine()?;
+        let subject = lower(
+            &generate(&mut Dice::from_seed(seed), self.family),
+            &*self.isa,
+        )
+        .subject;
+        let result = self
+            .batch([Dice::from_seed(seed)].into_iter(), &mut machine)?
+            .remove(0);
+        Ok(self.transcript(&subject, result.err(), &machine))
+    }
+
+    /// [`Checker::show`] for a [`Failure::filetest`].
+    pub fn replay(&self, filetest: &str) -> Result<(String, Option<Fault>)> {
+        let mut machine = self.machine()?;
+        let (subject, input) = casefile::read(filetest, Addresses::of(&machine))?;
+        cranelift_codegen::verify_function(&subject.func, &*self.isa)?;
+        let result = examine::alone(&*self.pass, &subject, input.as_ref(), &mut machine)?;
+        anyhow::ensure!(
+            !result.as_ref().is_ok_and(|coverage| coverage.discarded > 0),
+            "the original has no defined result for this input"
+        );
+        Ok(self.transcript(&subject, result.err(), &machine))
+    }
+
+    fn batch(
+        &self,
+        dice: impl Iterator<Item = Dice>,
+        machine: &mut Machine,
+    ) -> Result<Vec<Result<Coverage, Box<Fault>>>> {
+        let mut pending: Vec<_> = dice.map(|dice| self.prepare(dice, machine)).collect();
+        let jobs: Vec<_> = pending
+            .iter_mut()
+            .flatten()
+            .map(|pending| std::mem::take(&mut pending.job))
+            .collect();
+        let mut outcomes = examine::execute(machine, &jobs)?.into_iter().zip(&jobs);
+        let mut judge = |pending: Pending| {
+            let (outcomes, job) = outcomes.next().expect("each job has a result");
+            examine::on_machine(&pending, job, outcomes, machine)
+        };
+        Ok(pending
+            .into_iter()
+            .map(|pending| pending.and_then(&mut judge))
+            .collect())
+    }
+
+    fn prepare(&self, mut dice: Dice, machine: &Machine) -> Result<Pending, Box<Fault>> {
+        let program = generate(&mut dice, self.family);
+        let (lowered, at) = (lower(&program, &*self.isa), Addresses::of(machine));
+        let model = Model::new(&lowered.subject, &lowered.subject.func, at);
+        let inputs = inputs::choose(&mut dice, &program, &lowered, &model, at);
+        examine::on_model(
+            &*self.pass,
+            &lowered.subject,
+            &model,
+            inputs,
+            machine,
+            dice.below(REPEAT_EVERY) == 0,
+        )
+    }
+
+    /// Shrinks the program that `dice` gives, which has `fault`.
+    fn explain(
+        &self,
+        seed: u64,
+        mut dice: Dice,
+        mut fault: Fault,
+        machine: &mut Machine,
+    ) -> Failure {
+        let (at, kind) = (Addresses::of(machine), fault.kind);
+        let case = Case {
+            program: generate(&mut dice, self.family),
+            input: fault.input.clone(),
+        };
+        let mut fails = |case: &Case| {
+            let subject = lower(&case.program, &*self.isa).subject;
+            match examine::alone(&*self.pass, &subject, case.input.as_ref(), machine) {
+                // Two panics are the same fault only if they come from the same place.
+                Ok(Err(new))
+                    if new.kind == kind
+                        && (kind != Kind::Panic || origin(&new) == origin(&fault)) =>
+                {
+                    fault = *new
+                }
+                _ => return false,
+            }
+            true
+        };
+        let mut case = shrink(case, &mut fails);
+        let subject = lower(&case.program, &*self.isa).subject;
+        let tidy = Case {
+            input: case
+                .input
+                .as_ref()
+                .map(|input| without_unused_data(&subject, input, at)),
+            ..case.clone()
+        };
+        if fails(&tidy) {
+            case = tidy;
+        }
+        let filetest = casefile::write(
+            &format!("Shrunk from seed {seed}.\n{fault}"),
+            &subject,
+            case.input.as_ref(),
+            &*self.isa,
+            at,
+        );
+        Failure {
+            seed,
+            fault,
+            filetest,
+        }
+    }
+
+    fn transcript(
+        &self,
+        subject: &Subject,
+        fault: Option<Box<Fault>>,
+        machine: &Machine,
+    ) -> (String, Option<Fault>) {
+        let mut lines = vec![format!("; original\n{}", subject.func)];
+        if let Ok((func, remarks)) = examine::optimise(&*self.pass, subject, machine) {
+            lines.push(format!("; optimised\n{func}"));
+            lines.extend(remarks.iter().map(|remark| format!("; remark: {remark}")));
+        }
+        let at = Addresses::of(machine);
+        let input = fault
+            .as_ref()
+            .and_then(|fault| fault.input.as_ref())
+            .map(|input| without_unused_data(subject, input, at));
+        lines.extend(casefile::describe(&subject.facts, input.as_ref(), at));
+        lines.push(
+            fault
+                .as_ref()
+                .map_or("; agrees".into(), |fault| format!("; {fault}")),
+        );
+        (lines.join("\n"), fault.map(|fault| *fault))
+    }
+}
+
+fn origin(panic: &Fault) -> Option<&str> {
+    panic.detail.split(": ").next()
+}
+
+/// `input` with zeros in the data that the original does not touch.
+fn without_unused_data(subject: &Subject, input: &Input, at: Addresses) -> Input {
+    let run =
+        Model::new(subject, &subject.func, at).run(input, Role::Original, STEP_LIMIT, &mut ());
+    let data = input
+        .data
+        .iter()
+        .zip(&run.memory.usage)
+        .map(|(&byte, &usage)| if usage == 0 { 0 } else { byte });
+    Input {
+        data: data.collect(),
+        ..input.clone()
+    }
+}

@@ -1,0 +1,319 @@
+//! Puts one function through every check: first those that need no machine, then the machine's.
+
+use crate::compare::{self, Observed};
+use crate::context::HOST;
+use crate::model::{Model, Role, Run, Stop};
+use crate::subject::{Addresses, Input, Subject};
+use crate::{Pass, STEP_LIMIT, panics, structure};
+use clif_loopopt::{Outcome, Remark, Transforms};
+use clif_loopopt_exec::{Call, Data, Job, Machine};
+use cranelift_codegen::data_value::DataValue;
+use cranelift_codegen::ir::Function;
+use std::fmt;
+
+/// Which check failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    /// The pass panicked.
+    Panic,
+    /// Its output does not verify, became irreducible or lost a stack map.
+    Malformed,
+    /// It gave two outputs for one input.
+    Unstable,
+    /// Cranelift compiles the original, but not the output.
+    Uncompilable,
+    /// The output returns, traps or leaves memory differently on the model.
+    Differs,
+    /// The outcome is the same, but the output made a forbidden access or call.
+    Forbidden,
+    /// The output agrees on the model, but not on the machine.
+    Machine,
+    /// The analysis panicked, or predicted what did not happen.
+    Analysis,
+    /// The pass is not involved: the model and stock Cranelift disagree.
+    Stock,
+}
+
+/// A failed check.
+#[derive(Clone, Debug)]
+pub struct Fault {
+    /// Which one.
+    pub kind: Kind,
+    /// What was seen.
+    pub detail: String,
+    pub(crate) input: Option<Input>,
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(
+            f,
+            "{}: {}",
+            format!("{:?}", self.kind).to_lowercase(),
+            self.detail
+        )
+    }
+}
+
+impl Fault {
+    pub(crate) fn new(kind: Kind, detail: String, input: Option<&Input>) -> Box<Fault> {
+        Box::new(Fault {
+            kind,
+            detail,
+            input: input.cloned(),
+        })
+    }
+}
+
+/// What a program that passed has exercised.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Coverage {
+    pub applied: Transforms,
+    pub executed: Transforms,
+    pub compared: usize,
+    pub trapped: usize,
+    pub endless: usize,
+    pub discarded: usize,
+    pub predictions: usize,
+    /// Stock Cranelift cannot compile it for this target, so only the model ran it.
+    pub unsupported: bool,
+}
+
+/// A function that has passed on the model, and awaits the machine.
+pub struct Pending {
+    /// The original is function 0 and the output function 1. Calls alternate between them.
+    pub job: Job,
+    trials: Vec<(Input, Run)>,
+    coverage: Coverage,
+}
+
+/// The output of the pass and its remarks, or its panic.
+pub fn optimise(
+    pass: &Pass,
+    subject: &Subject,
+    machine: &Machine,
+) -> Result<(Function, Vec<Remark>), String> {
+    let mut func = subject.func.clone();
+    let remarks = panics::catch(|| pass(&mut func, machine.isa(), &subject.facts))?;
+    Ok((func, remarks))
+}
+
+/// Runs the pass, twice if `repeat` is set, and compares its output with the original on the model.
+pub fn on_model(
+    pass: &Pass,
+    subject: &Subject,
+    model: &Model,
+    inputs: Vec<Input>,
+    machine: &Machine,
+    repeat: bool,
+) -> Result<Pending, Box<Fault>> {
+    let (isa, at) = (machine.isa(), Addresses::of(machine));
+    let (func, remarks) =
+        optimise(pass, subject, machine).map_err(|panic| Fault::new(Kind::Panic, panic, None))?;
+    if let Some(flaw) =
+        panics::catch(|| structure::flaw(&subject.func, &func, isa)).unwrap_or_else(Some)
+    {
+        return Err(Fault::new(Kind::Malformed, flaw, None));
+    }
+    if repeat
+        && !optimise(pass, subject, machine)
+            .is_ok_and(|again| again.0.to_string() == func.to_string() && again.1 == remarks)
+    {
+        return Err(Fault::new(
+            Kind::Unstable,
+            "a second run of the pass gives other output".into(),
+            None,
+        ));
+    }
+
+    let output = Model::new(subject, &func, at);
+    let (mut coverage, mut trials) = (Coverage::default(), Vec::new());
+    let applied = || {
+        remarks.iter().filter_map(|remark| match remark.outcome {
+            Outcome::Applied {
+                transforms, block, ..
+            } => Some((transforms, block)),
+            Outcome::Declined { .. } => None,
+        })
+    };
+    coverage.applied = applied()
+        .flat_map(|(transforms, _)| transforms.iter())
+        .collect();
+    for input in inputs {
+        let original = model.run(&input, Role::Original, STEP_LIMIT, &mut ());
+        let (Some(vouched), Ok(_) | Err(Stop::Trap(_) | Stop::Endless)) =
+            (subject.facts.vouched(&input, at), &original.end)
+        else {
+            coverage.discarded += 1;
+            continue;
+        };
+        let fault = |kind, detail| Fault::new(kind, detail, Some(&input));
+        if original.end == Err(Stop::Endless) {
+            let run = output.run(&input, Role::Optimised, original.steps, &mut ());
+            if !matches!(run.end, Err(Stop::Endless | Stop::OutOfSteps)) {
+                return Err(fault(
+                    Kind::Differs,
+                    "it ends, where the original never does".into(),
+                ));
+            }
+            coverage.endless += 1;
+            continue;
+        }
+        // Vectors and unrolled copies never take this many more instructions.
+        let run = output.run(
+            &input,
+            Role::Optimised,
+            10 * original.steps + STEP_LIMIT,
+            &mut (),
+        );
+        if let Some(detail) =
+            compare::difference(&original, &(&original).into(), &(&run).into(), true)
+        {
+            return Err(fault(Kind::Differs, detail));
+        }
+        if let Some(detail) = compare::breach(subject, &vouched, &original, &run) {
+            return Err(fault(Kind::Forbidden, detail));
+        }
+        let executed = applied().filter(|&(_, block)| run.visited[block]);
+        coverage
+            .executed
+            .extend(executed.flat_map(|(transforms, _)| transforms.iter()));
+        coverage.compared += 1;
+        coverage.trapped += usize::from(original.end.is_err());
+        trials.push((input, original));
+    }
+
+    let calls = trials
+        .iter()
+        .flat_map(|(input, _)| [0, 1].map(|function| call(subject, function, input, at)))
+        .collect();
+    let mut functions = vec![subject.func.clone(), func];
+    functions.extend((!subject.func.dfg.ext_funcs.is_empty()).then(|| HOST.clone()));
+    let table = Some(&subject.facts.table).filter(|table| !table.is_empty());
+    let data = table
+        .map(|table| Data {
+            name: "%table".into(),
+            bytes: table.clone(),
+        })
+        .into_iter()
+        .collect();
+    Ok(Pending {
+        job: Job {
+            functions,
+            data,
+            calls,
+        },
+        trials,
+        coverage,
+    })
+}
+
+fn call(subject: &Subject, function: usize, input: &Input, at: Addresses) -> Call {
+    let args = [at.context]
+        .into_iter()
+        .chain(input.args.iter().copied())
+        .zip(&subject.func.signature.params);
+    let args = args
+        .map(|(bits, param)| DataValue::read_from_slice_le(&bits.to_le_bytes(), param.value_type));
+    Call {
+        function,
+        args: args.collect(),
+        memory: vec![input.context.to_vec(), input.data.clone()],
+    }
+}
+
+/// What a machine made of one job: the outcome of each call, or why it did not compile.
+pub type Outcomes = Result<Vec<clif_loopopt_exec::Outcome>, String>;
+
+/// Runs `jobs`, where a panic of Cranelift's is a fault of the one job that causes it.
+pub fn execute(machine: &mut Machine, jobs: &[Job]) -> anyhow::Result<Vec<Outcomes>> {
+    match panics::catch(|| machine.run_batch(jobs)) {
+        Ok(all) => Ok(all?
+            .into_iter()
+            .map(|one| one.map_err(|error| format!("{error:#}")))
+            .collect()),
+        Err(panic) if jobs.len() == 1 => Ok(vec![Err(panic)]),
+        Err(_) => {
+            let (first, second) = jobs.split_at(jobs.len() / 2);
+            Ok([execute(machine, first)?, execute(machine, second)?].concat())
+        }
+    }
+}
+
+/// Compares what `machine` did for `job`, which is `pending`'s.
+pub fn on_machine(
+    pending: &Pending,
+    job: &Job,
+    outcomes: Outcomes,
+    machine: &Machine,
+) -> Result<Coverage, Box<Fault>> {
+    let source = &job.functions[0];
+    let outcomes = match outcomes {
+        Ok(outcomes) => outcomes,
+        Err(error) => {
+            let mut context = cranelift_codegen::Context::for_function(source.clone());
+            if let Err(errors) = context.verify(machine.isa()) {
+                return Err(Fault::new(
+                    Kind::Stock,
+                    format!("the original does not verify: {errors}"),
+                    None,
+                ));
+            }
+            if panics::catch(|| {
+                context
+                    .compile(machine.isa(), &mut Default::default())
+                    .is_ok()
+            }) != Ok(true)
+            {
+                return Ok(Coverage {
+                    unsupported: true,
+                    ..pending.coverage
+                });
+            }
+            return Err(Fault::new(
+                Kind::Uncompilable,
+                error.lines().take(3).collect::<Vec<_>>().join(" "),
+                None,
+            ));
+        }
+    };
+    for ((input, original), pair) in pending.trials.iter().zip(outcomes.chunks(2)) {
+        let [stock, optimised] = [&pair[0], &pair[1]].map(Observed::from);
+        // A back end may fold a load into its user, whose location the trap then has.
+        let with_location = !source.dfg.insts[original.last.0].opcode().can_load();
+        if let Some(detail) = compare::difference(original, &original.into(), &stock, false) {
+            return Err(Fault::new(
+                Kind::Stock,
+                format!("compiled without the pass, {detail} on the model"),
+                Some(input),
+            ));
+        }
+        if let Some(detail) = compare::difference(original, &stock, &optimised, with_location) {
+            return Err(Fault::new(Kind::Machine, detail, Some(input)));
+        }
+    }
+    Ok(pending.coverage)
+}
+
+/// Every check of `subject` on one input, or on none.
+pub fn alone(
+    pass: &Pass,
+    subject: &Subject,
+    input: Option<&Input>,
+    machine: &mut Machine,
+) -> anyhow::Result<Result<Coverage, Box<Fault>>> {
+    let model = Model::new(subject, &subject.func, Addresses::of(machine));
+    let pending = match on_model(
+        pass,
+        subject,
+        &model,
+        input.cloned().into_iter().collect(),
+        machine,
+        input.is_none(),
+    ) {
+        Ok(pending) => pending,
+        Err(fault) => return Ok(Err(fault)),
+    };
+    let outcomes = execute(machine, std::slice::from_ref(&pending.job))?.remove(0);
+    Ok(on_machine(&pending, &pending.job, outcomes, machine))
+}

@@ -1,0 +1,241 @@
+//! Generates nests of two and three loops.
+
+use super::Generator;
+use super::control::Body;
+use super::statement::ring;
+use crate::ast::{Expr, Role, Stmt};
+use cranelift_codegen::ir::Opcode::*;
+
+impl<'a> Generator<'a> {
+    pub(super) fn nest(&mut self) -> Vec<Stmt> {
+        let deep = self.dice.percent(30);
+        let most = if deep { 10 } else { 24 };
+        let kind = self.dice.below(10);
+        let plane = &mut |g: &mut Self| match kind {
+            0..3 => g.inner_sum(most),
+            3..5 => g.inner_loop(most, &mut Generator::multiply_add),
+            5..7 => g.inner_loop(most, &mut Generator::neighbours),
+            7 => g.inner_loop(most, &mut |g| g.some(2, Generator::lanewise)),
+            _ => g.imperfect(most),
+        };
+        let count = self.count(most);
+        if deep {
+            self.counted_loop(count, &mut |g| g.inner_loop(most, plane))
+        } else if self.wild() {
+            self.edge_loop(most, plane)
+        } else {
+            self.counted_loop(count, plane)
+        }
+    }
+
+    /// A loop inside another: rectangular, square, triangular or tiny.
+    pub(super) fn inner_loop(&mut self, most: i64, body: Body<'_, 'a>) -> Vec<Stmt> {
+        if self.wild() && self.dice.flip() {
+            return self.edge_loop(most, body);
+        }
+        let outer = &self.levels[self.dice.below(self.levels.len())];
+        let (i, n) = (outer.index.get(), outer.count.clone());
+        let zero = Expr::constant(i.ty, 0);
+        let (start, end) = match self.dice.below(20) {
+            0 | 1 => (zero, i.plus(self.dice.range(0, 1))),
+            2 | 3 => (i.plus(self.dice.range(0, 1)), n),
+            4 => (zero, n.binary(Isub, i)),
+            5 => (i.clone(), i.plus(self.dice.range(1, 9))),
+            6..8 => (zero, Expr::constant(i.ty, self.dice.range(1, 5))),
+            8..11 => (zero, n),
+            _ => {
+                let count = self.count(most);
+                return self.counted_loop(count, body);
+            }
+        };
+        self.range_loop(start, end, body)
+    }
+
+    /// `array[row * pitch + column]`, where each is the index of some level.
+    pub(super) fn nest_element(&mut self, array: usize) -> Expr {
+        let index = self.nest_index();
+        let displacement = if self.dice.percent(15) {
+            self.dice.range(-1, 2)
+        } else {
+            0
+        };
+        self.element(array, index, displacement)
+    }
+
+    fn nest_index(&mut self) -> Expr {
+        let depth = self.levels.len();
+        if depth == 1 {
+            return self.level().index.get();
+        }
+        let column = if self.dice.percent(60) {
+            depth - 1
+        } else {
+            self.dice.below(depth)
+        };
+        let row = (column + 1 + self.dice.below(depth - 1)) % depth;
+        let (i, j, pitch) = self.coordinates(row, column);
+        match self.dice.below(10) {
+            0 | 1 => j,
+            2 => j.binary(self.dice.pick(&[Iadd, Iadd, Isub]), i),
+            _ => i.binary(Imul, pitch).binary(Iadd, j),
+        }
+    }
+
+    /// The indices of two levels in one type, and a row length for them.
+    fn coordinates(&mut self, row: usize, column: usize) -> (Expr, Expr, Expr) {
+        let (j, count) = (
+            self.levels[column].index.get(),
+            self.levels[column].count.clone(),
+        );
+        let i = self.levels[row]
+            .index
+            .get()
+            .cast(j.ty, self.levels[row].signed);
+        let is_param = self
+            .program
+            .params
+            .iter()
+            .any(|(var, _)| var.get() == count);
+        let known = self
+            .program
+            .params
+            .iter()
+            .find(|(var, role)| var.ty == j.ty && matches!(role, Role::Pitch(_)));
+        let pitch = match (self.dice.below(10), known) {
+            (0, _) => Expr::constant(j.ty, self.dice.pick(&[4, 16, 25, 32])),
+            (1..6, _) if is_param => count,
+            (1..8, Some((var, _))) => var.get(),
+            _ => self.param(j.ty, Role::Pitch(count)),
+        };
+        (i, j, pitch)
+    }
+
+    fn product(&mut self) -> Expr {
+        let (a, b) = (self.array(self.lane, false), self.array(self.lane, false));
+        let first = self.nest_element(a);
+        match self.dice.below(8) {
+            0 => first,
+            1 => self.value(self.lane, 2),
+            _ => first.binary(ring(self.lane).1, self.nest_element(b)),
+        }
+    }
+
+    /// A sum that starts before the inner loop and is stored after it.
+    fn inner_sum(&mut self, most: i64) -> Vec<Stmt> {
+        let ty = self.lane;
+        let (sum, target) = (self.var(ty), self.new_array(ty));
+        let index = self.nest_index();
+        let place = self.element(target, index, 0);
+        let first = if self.dice.percent(30) {
+            place.clone()
+        } else {
+            self.invariant(ty)
+        };
+        let add = &mut |g: &mut Self| vec![sum.set(sum.get().binary(ring(ty).0, g.product()))];
+        let inner = match self.dice.below(10) {
+            0 => {
+                let taps = self.dice.range(2, 5);
+                let (table, source) = (self.table(ty, taps), self.array(ty, false));
+                let i = self.level().index.get();
+                self.range_loop(
+                    Expr::constant(i.ty, 0),
+                    Expr::constant(i.ty, taps),
+                    &mut |g| {
+                        let k = g.level().index.get();
+                        let term = g
+                            .element(source, i.clone().binary(Iadd, k), 0)
+                            .binary(ring(ty).1, g.unit_stride(table, 0));
+                        vec![sum.set(sum.get().binary(ring(ty).0, term))]
+                    },
+                )
+            }
+            _ => self.inner_loop(most, add),
+        };
+        if self.dice.percent(20) {
+            self.observe(sum);
+        }
+        [
+            vec![sum.set(first)],
+            inner,
+            vec![Stmt::Store(place, sum.get())],
+        ]
+        .concat()
+    }
+
+    /// `c[..] += a[..] * b[..]`: matrix products in every order, rank updates and shortest paths.
+    fn multiply_add(&mut self) -> Vec<Stmt> {
+        let target = self.new_array(self.lane);
+        let place = self.nest_element(target);
+        let opcode = if self.lane.is_int() && self.dice.percent(20) {
+            Smin
+        } else {
+            ring(self.lane).0
+        };
+        vec![Stmt::Store(
+            place.clone(),
+            place.binary(opcode, self.product()),
+        )]
+    }
+
+    /// A two-dimensional stencil. In place it has dependences in any direction.
+    fn neighbours(&mut self) -> Vec<Stmt> {
+        let (ty, depth) = (self.lane, self.levels.len());
+        let target = self.new_array(ty);
+        let source = if self.dice.percent(60) {
+            target
+        } else {
+            self.new_array(ty)
+        };
+        let (row, column) = self.dice.pick(&[
+            (depth - 2, depth - 1),
+            (depth - 2, depth - 1),
+            (depth - 1, depth - 2),
+            (0, depth - 1),
+        ]);
+        let (i, j, pitch) = self.coordinates(row, column);
+        let at = |g: &mut Self, array, down, right| {
+            g.element(
+                array,
+                i.clone()
+                    .plus(down)
+                    .binary(Imul, pitch.clone())
+                    .binary(Iadd, j.clone()),
+                right,
+            )
+        };
+        let mut sum = if self.dice.flip() {
+            self.invariant(ty)
+        } else {
+            self.index_as(ty)
+        };
+        for _ in 0..self.dice.range(1, 3) {
+            let (down, right) = (
+                self.dice.pick(&[0, 0, 1, 1, 2, 2, 3]),
+                self.dice.pick(&[0, 0, 1, 1, 2, 2, 5]),
+            );
+            sum = sum.binary(ring(ty).0, at(self, source, down, right));
+        }
+        vec![Stmt::Store(at(self, target, 1, 1), sum)]
+    }
+
+    /// Any statements before, inside and after one or two inner loops.
+    fn imperfect(&mut self, most: i64) -> Vec<Stmt> {
+        let mut out = if self.dice.flip() {
+            self.statement()
+        } else {
+            Vec::new()
+        };
+        for _ in 0..self.dice.pick(&[1, 1, 1, 2]) {
+            let inner = self.inner_loop(most, &mut Generator::statement);
+            out.extend(if self.wild() {
+                vec![Stmt::when(self.condition(), inner)]
+            } else {
+                inner
+            });
+        }
+        if self.dice.flip() {
+            out.extend(self.map());
+        }
+        out
+    }
+}
