@@ -5,7 +5,13 @@
 
 mod config;
 mod embedder;
+#[allow(dead_code, unused_imports)]
+mod expand;
 mod remark;
+#[allow(dead_code, unused_imports)]
+mod ssa;
+#[cfg(test)]
+mod testing;
 
 pub use config::{Config, Transform, Transforms};
 pub use embedder::{Embedder, Extent};

@@ -1,0 +1,95 @@
+//! The expander: turns expressions into instructions, reusing what dominates the place.
+//!
+//! A price is a dry run of the code that emits, so the two cannot disagree.
+//!
+//! What it emits never traps. A divisor is forced safe unless its structure shows that it is, so
+//! the result is exact wherever the expression has a value, and arbitrary elsewhere.
+
+mod emit;
+mod known;
+mod node;
+mod poly;
+mod sum;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use emit::price;
+pub(crate) use known::Mark;
+
+use clif_scev::{Expr, Exprs};
+use cranelift_codegen::cursor::FuncCursor;
+use cranelift_codegen::ir::Value;
+use emit::Emitter;
+use known::Known;
+
+/// Says whether a value may be used at the place of an expansion.
+pub(crate) type Available<'a> = &'a dyn Fn(Value) -> bool;
+
+/// Remembers values and emitted code along one path down the dominator tree.
+#[derive(Default)]
+pub(crate) struct Expander {
+    known: Known,
+}
+
+impl Expander {
+    /// Notes that `v` equals `e`, and dominates everything emitted from now on.
+    /// This also gives a symbol or an iteration number its value.
+    pub(crate) fn know(&mut self, exprs: &mut Exprs, e: Expr, v: Value) {
+        self.known.learn(exprs, e, v);
+    }
+
+    /// The value known to equal `e`.
+    pub(crate) fn lookup(&self, e: Expr) -> Option<Value> {
+        self.known.value(e)
+    }
+
+    /// Emits `e` at `pos`. Its values must dominate `pos`, and its other leaves must be known.
+    pub(crate) fn expand(&mut self, exprs: &mut Exprs, pos: &mut FuncCursor, e: Expr) -> Value {
+        let mut emitter = Emitter::new(&mut self.known, exprs, Some(pos), &|_| true);
+        (emitter.any_value(e)).expect("symbols and iteration numbers are bound before use")
+    }
+
+    /// Like [`expand`](Self::expand), but emits nothing and answers `None` if that would need a
+    /// leaf that is neither known nor `available`.
+    pub(crate) fn try_expand(
+        &mut self,
+        exprs: &mut Exprs,
+        pos: &mut FuncCursor,
+        e: Expr,
+        available: Available,
+    ) -> Option<Value> {
+        self.try_cost(exprs, &[e], available)?;
+        Emitter::new(&mut self.known, exprs, Some(pos), available).any_value(e)
+    }
+
+    /// The [`price`] of what [`expand`](Self::expand) would emit now, or `u32::MAX` if a symbol
+    /// or an iteration number is not known.
+    pub(crate) fn cost(&mut self, exprs: &mut Exprs, e: Expr) -> u32 {
+        self.try_cost(exprs, &[e], &|_| true).unwrap_or(u32::MAX)
+    }
+
+    /// The [`price`] of calling [`try_expand`](Self::try_expand) on each of `all` in turn.
+    pub(crate) fn try_cost(
+        &mut self,
+        exprs: &mut Exprs,
+        all: &[Expr],
+        available: Available,
+    ) -> Option<u32> {
+        let mark = self.mark();
+        let mut emitter = Emitter::new(&mut self.known, exprs, None, available);
+        let possible = all.iter().all(|&e| emitter.any_value(e).is_some());
+        let cost = emitter.cost;
+        self.rollback(mark);
+        possible.then_some(cost)
+    }
+
+    /// The present state, to go back to.
+    pub(crate) fn mark(&self) -> Mark {
+        self.known.mark()
+    }
+
+    /// Forgets what was learnt or emitted since `mark`.
+    pub(crate) fn rollback(&mut self, mark: Mark) {
+        self.known.rollback(mark);
+    }
+}

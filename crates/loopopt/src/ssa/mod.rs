@@ -1,0 +1,72 @@
+//! Edits of SSA form that keep a function's meaning and know nothing of any transform.
+
+mod clean;
+mod close;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use clean::{clean, constant, is_pure};
+pub(crate) use close::{Closed, close_loops};
+
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::{
+    Block, BlockCall, DataFlowGraph, Function, Inst, InstructionData, JumpTableData, Value,
+    ValueDef, ValueListPool,
+};
+
+/// The edges that leave through `inst`.
+pub(crate) fn edges(dfg: &DataFlowGraph, inst: Inst) -> &[BlockCall] {
+    dfg.insts[inst].branch_destination(&dfg.jump_tables, &dfg.exception_tables)
+}
+
+/// The edges that leave through `inst`, with the pool that holds their arguments.
+///
+/// An edit reaches other instructions too unless [`unshare_tables`] has run.
+pub(crate) fn edges_mut(
+    dfg: &mut DataFlowGraph,
+    inst: Inst,
+) -> (&mut [BlockCall], &mut ValueListPool) {
+    let edges =
+        dfg.insts[inst].branch_destination_mut(&mut dfg.jump_tables, &mut dfg.exception_tables);
+    (edges, &mut dfg.value_lists)
+}
+
+/// The block that defines `value`, if the definition is in the layout.
+pub(crate) fn defining_block(func: &Function, value: Value) -> Option<Block> {
+    match func.dfg.value_def(value) {
+        ValueDef::Result(inst, _) => func.layout.inst_block(inst),
+        ValueDef::Param(block, _) => Some(block),
+        ValueDef::Union(..) => None,
+    }
+}
+
+/// Gives each branch a jump table or exception table of its own.
+pub(crate) fn unshare_tables(func: &mut Function) {
+    let func = &mut func.stencil;
+    let dfg = &mut func.dfg;
+    if dfg.jump_tables.is_empty() && dfg.exception_tables.is_empty() {
+        return;
+    }
+    let (mut jump_tables, mut exception_tables) = (EntitySet::new(), EntitySet::new());
+    for inst in func
+        .layout
+        .blocks()
+        .filter_map(|b| func.layout.last_inst(b))
+    {
+        match &mut dfg.insts[inst] {
+            InstructionData::BranchTable { table, .. } if !jump_tables.insert(*table) => {
+                let shared = dfg.jump_tables[*table].all_branches().iter();
+                let own: Vec<_> = shared.map(|e| e.deep_clone(&mut dfg.value_lists)).collect();
+                *table = dfg.jump_tables.push(JumpTableData::new(own[0], &own[1..]));
+            }
+            InstructionData::TryCall { exception, .. }
+            | InstructionData::TryCallIndirect { exception, .. }
+                if !exception_tables.insert(*exception) =>
+            {
+                let own = dfg.exception_tables[*exception].deep_clone(&mut dfg.value_lists);
+                *exception = dfg.exception_tables.push(own);
+            }
+            _ => {}
+        }
+    }
+}
