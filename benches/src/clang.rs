@@ -1,7 +1,8 @@
 //! Compiles the kernels' C with clang, and keeps the outputs under a hash of all that went in.
 
 use crate::{C_FLAGS, Kernel, Style, target};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use cranelift_codegen::isa::TargetIsa;
 use std::cell::OnceCell;
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -23,6 +24,8 @@ const PREFER_128: [&str; 3] = [NATIVE, "-mprefer-vector-width=128", "-fno-builti
 /// The preference is no limit: interleaved and widening code still gets wider registers. These
 /// take features away, as few as possible first, until it does not.
 const FORCE_128: [&[&str]; 4] = [&[], &["-mno-avx512f"], &["-mno-avx2"], &["-mno-avx"]];
+
+const LIBRARY: [&str; 4] = ["-shared", "-nostdlib", "-o", "kernel.so"];
 
 /// How wide clang's vectors may be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,6 +62,10 @@ impl ClangOutput {
         Ok(Duration::from_micros(micros.parse()?))
     }
 
+    pub(crate) fn object(&self) -> PathBuf {
+        self.directory.join("kernel.o")
+    }
+
     pub(crate) fn library(&self) -> PathBuf {
         self.directory.join("kernel.so")
     }
@@ -84,19 +91,44 @@ impl Clang {
     pub fn for_host(&self, kernel: &Kernel, style: Style, width: Width) -> Result<ClangOutput> {
         let (name, source) = (kernel.symbol(style), kernel.c(style));
         if width == Width::Unrestricted {
-            return self.cached(name, &source, &[NATIVE]);
+            return self.cached(name, &source, &[NATIVE], &LIBRARY);
         }
         for restriction in FORCE_128 {
-            let output = self.cached(name, &source, &[&PREFER_128, restriction].concat())?;
+            let output = self.cached(
+                name,
+                &source,
+                &[&PREFER_128, restriction].concat(),
+                &LIBRARY,
+            )?;
             let assembly = output.assembly()?;
             if !assembly.contains("%ymm") && !assembly.contains("%zmm") {
                 return Ok(output);
             }
         }
-        anyhow::bail!("{PROGRAM} keeps using vectors of more than 128 bits in {name}")
+        bail!("{PROGRAM} keeps using vectors of more than 128 bits in {name}")
     }
 
-    fn cached(&self, name: &str, source: &str, flags: &[&str]) -> Result<ClangOutput> {
+    /// Compiles `kernel` for the features of an aarch64 or riscv64 `isa`.
+    pub fn for_target(
+        &self,
+        kernel: &Kernel,
+        style: Style,
+        isa: &dyn TargetIsa,
+    ) -> Result<ClangOutput> {
+        let flags = [format!("--target={}-linux-gnu", isa.name()), march(isa)?];
+        let flags = flags.each_ref().map(String::as_str);
+        let assemble = [&flags[..], &["-c"]].concat();
+        self.cached(kernel.symbol(style), &kernel.c(style), &flags, &assemble)
+    }
+
+    /// Compiles `source` to assembly under `flags`, and that to a binary under `assemble`.
+    fn cached(
+        &self,
+        name: &str,
+        source: &str,
+        flags: &[&str],
+        assemble: &[&str],
+    ) -> Result<ClangOutput> {
         let flags = [&["-O3", "-fPIC"], &C_FLAGS[..], flags].concat();
         let mut hasher = DefaultHasher::new();
         (&self.identity, source, &flags).hash(&mut hasher);
@@ -109,8 +141,10 @@ impl Clang {
             let start_up = self.start_up(aside.path(), &flags)?;
             let time = compile(aside.path(), source, &flags)?.saturating_sub(start_up);
             fs::write(aside.path().join("micros"), time.as_micros().to_string())?;
-            let link = ["-shared", "-nostdlib", "kernel.s", "-o", "kernel.so"];
-            run(Command::new(PROGRAM).current_dir(&aside).args(link))?;
+            run(Command::new(PROGRAM)
+                .current_dir(&aside)
+                .args(assemble)
+                .arg("kernel.s"))?;
             // Another run may have got there first.
             fs::rename(&aside, &directory).or_else(|error| {
                 if directory.exists() {
@@ -133,6 +167,20 @@ impl Clang {
         times.sort();
         Ok(*self.start_up.get_or_init(|| times[times.len() / 2]))
     }
+}
+
+/// The flag that gives clang the extensions that `isa` has.
+fn march(isa: &dyn TargetIsa) -> Result<String> {
+    let (base, separator) = match isa.name() {
+        "aarch64" => ("armv8-a", "+"),
+        "riscv64" => ("rv64i", "_"),
+        other => bail!("{other} is not emulated"),
+    };
+    let flags = isa.isa_flags();
+    let enabled = flags.iter().filter(|flag| flag.as_bool() == Some(true));
+    let mut words = vec![base];
+    words.extend(enabled.filter_map(|flag| flag.name.strip_prefix("has_")));
+    Ok(format!("-march={}", words.join(separator)))
 }
 
 /// Makes `kernel.s` in `directory`, and returns the CPU time that clang reports for that.

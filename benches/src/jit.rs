@@ -1,7 +1,7 @@
 //! Loads machine code into this process and calls it. Nothing that is loaded is ever unloaded.
 
 use crate::compile::machine_code;
-use crate::emit::clif::signature;
+use crate::emit::clif::{c_signature, signature};
 use crate::language::program::Program;
 use crate::layout::{Arg, CACHE_LINE};
 use anyhow::Result;
@@ -53,7 +53,10 @@ pub struct Caller(Entry);
 
 impl Caller {
     pub fn new(program: &Program, isa: &OwnedTargetIsa) -> Result<Caller> {
-        let (code, _) = machine_code(&call_loop(signature(program, &**isa), isa), &**isa)?;
+        let (code, _) = machine_code(
+            &call_loop(c_signature(signature(program, &**isa)), isa),
+            &**isa,
+        )?;
         Ok(Caller(place(isa, &code, [0])?[0]))
     }
 
@@ -87,15 +90,7 @@ impl Caller {
 }
 
 /// `fn(callee, slots, times) -> u64`.
-fn call_loop(mut callee_signature: Signature, isa: &OwnedTargetIsa) -> Function {
-    // The C convention of riscv64 wants every 32-bit argument sign-extended.
-    for param in callee_signature
-        .params
-        .iter_mut()
-        .filter(|param| param.value_type == types::I32)
-    {
-        *param = param.sext();
-    }
+fn call_loop(callee_signature: Signature, isa: &OwnedTargetIsa) -> Function {
     let mut func = Function::new();
     func.signature = Signature::new(isa.default_call_conv());
     func.signature.params = vec![AbiParam::new(types::I64); 3];

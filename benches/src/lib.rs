@@ -2,6 +2,7 @@
 //!
 //! Each of the [`kernels`] is written once and comes out as CLIF and as C, in each [`Style`]. A
 //! [`Build`] holds its machine code for the host, and a [`Case`] checks and times that on data.
+//! For an emulated target, [`count`] gives the instructions executed.
 //!
 //! ```
 //! use clif_loopopt_bench::{Size, Style, kernel};
@@ -17,6 +18,7 @@ mod build;
 mod case;
 mod clang;
 mod compile;
+mod count;
 mod emit;
 mod input;
 #[allow(unsafe_code)]
@@ -30,6 +32,7 @@ pub use build::{Build, Contender};
 pub use case::Case;
 pub use clang::{Clang, ClangOutput, Width};
 pub use compile::{CompileTimes, Compiled, target};
+pub use count::{Counts, count};
 pub use emit::c::C_FLAGS;
 pub use input::Input;
 pub use kernel::{Kernel, NESTS, Size, Style, kernel, kernels};

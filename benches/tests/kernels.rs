@@ -3,19 +3,26 @@
 use anyhow::Result;
 use clif_loopopt::{Config, Transform};
 use clif_loopopt_bench::{
-    Build, C_FLAGS, Case, Contender, Input, NESTS, Size, Style, kernel, kernels, target,
+    Build, C_FLAGS, Case, Clang, Contender, Input, NESTS, Size, Style, count, kernel, kernels,
+    target,
 };
 use clif_loopopt_exec::{End, Job, Machine};
 use cranelift_codegen::data_value::DataValue;
 use cranelift_codegen::ir::TrapCode;
 use std::collections::HashSet;
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 /// Each kernel gives the same result and memory in both styles, with and without the pass. Since
 /// one style is checked, this also shows that no kernel leaves its arrays.
-fn agree(config: &Config) -> Result<()> {
-    let mut machine = Machine::new(clif_loopopt_exec::isa(None, &[])?)?;
+fn agree(words: Option<&str>, config: &Config) -> Result<()> {
+    let Some(mut machine) = machine(words)? else {
+        return Ok(());
+    };
+    let contenders = Style::ALL.map(|style| [(style, Contender::Stock), (style, Contender::Ours)]);
+    let contenders = contenders.as_flattened();
+    let (mut jobs, mut all_inputs) = (Vec::new(), Vec::new());
     for kernel in kernels() {
         let sizes = (0..=9)
             .chain([16, 17, 33])
@@ -26,25 +33,25 @@ fn agree(config: &Config) -> Result<()> {
             .collect::<Result<Vec<_>>>()?;
         inputs.extend(Input::overlapping(kernel, Size::L1)?);
 
-        let (mut job, mut names) = (Job::default(), Vec::new());
-        for style in Style::ALL {
-            let stock = kernel.clif(style, machine.isa());
-            let mut ours = stock.clone();
-            clif_loopopt::optimize(&mut ours, machine.isa(), config);
-            for (contender, func) in [(Contender::Stock, stock), (Contender::Ours, ours)] {
-                job.calls.extend(
-                    inputs
-                        .iter()
-                        .map(|input| input.call(&machine, style, names.len())),
-                );
-                job.functions.push(func);
-                names.push((style, contender));
+        let mut job = Job::default();
+        for (nth, &(style, contender)) in contenders.iter().enumerate() {
+            let mut func = kernel.clif(style, machine.isa());
+            if contender == Contender::Ours {
+                clif_loopopt::optimize(&mut func, machine.isa(), config);
             }
+            job.functions.push(func);
+            job.calls
+                .extend(inputs.iter().map(|input| input.call(&machine, style, nth)));
         }
-        let outcomes = machine.run(&job)?;
-        for (&(style, contender), found) in names.iter().zip(outcomes.chunks(inputs.len())) {
+        jobs.push(job);
+        all_inputs.push(inputs);
+    }
+
+    for (inputs, outcomes) in all_inputs.iter().zip(machine.run_batch(&jobs)?) {
+        let outcomes = outcomes?;
+        for (&(style, contender), found) in contenders.iter().zip(outcomes.chunks(inputs.len())) {
             for ((input, found), expected) in inputs.iter().zip(found).zip(&outcomes) {
-                let what = format!("{} at {}", kernel.symbol(style), input.size);
+                let what = format!("{} at {}", input.kernel.symbol(style), input.size);
                 assert!(
                     matches!(found.end, End::Returned(_)),
                     "{what}, {contender}: {}",
@@ -60,18 +67,86 @@ fn agree(config: &Config) -> Result<()> {
     Ok(())
 }
 
+/// A machine for the target, or `None` if its tests may be skipped here.
+fn machine(words: Option<&str>) -> Result<Option<Machine>> {
+    match Machine::new(clif_loopopt_exec::isa(words, &[])?) {
+        Err(cause) if !cause.fails_tests() => {
+            eprintln!("skipped: {cause}");
+            Ok(None)
+        }
+        machine => Ok(Some(machine?)),
+    }
+}
+
 #[test]
 fn all_agree_with_and_without_the_pass() -> Result<()> {
-    agree(&Config::default())
+    agree(None, &Config::default())
 }
 
 #[test]
 fn all_agree_with_scalar_code_alone() -> Result<()> {
     agree(
+        None,
         &Config::default()
             .without(Transform::Vectorize)
             .without(Transform::VectorizeOuter),
     )
+}
+
+#[test]
+fn all_agree_on_aarch64() -> Result<()> {
+    agree(Some("aarch64"), &Config::default())
+}
+
+#[test]
+fn all_agree_on_riscv64() -> Result<()> {
+    agree(Some("riscv64"), &Config::default())
+}
+
+#[test]
+fn all_agree_on_riscv64_with_vectors() -> Result<()> {
+    agree(Some("riscv64 has_v has_zba has_zbb"), &Config::default())
+}
+
+/// The detour through which clang's code is called would be more than 8 instructions by itself.
+#[test]
+fn counts_cover_just_the_kernel() -> Result<()> {
+    let cache = tempfile::tempdir()?;
+    let (Some(_), Some(clang)) = (machine(Some("riscv64"))?, clang(cache.path())) else {
+        return Ok(());
+    };
+    let (isa, kernel) = (target(Some("riscv64"))?, kernel("sum_bytes").unwrap());
+    let counts = |trips| -> Result<Vec<u64>> {
+        let input = Input::new(kernel, Size::Trips(trips))?;
+        let counts = count(
+            &input,
+            Style::Unchecked,
+            &isa,
+            &Config::default(),
+            Some(&clang),
+        )?;
+        Ok(counts
+            .instructions
+            .iter()
+            .map(|&(_, count)| count)
+            .collect())
+    };
+    let (none, many) = (counts(0)?, counts(100)?);
+    assert!((2..=8).contains(&none[2]), "{none:?}");
+    // Each byte takes a load and an add at least.
+    assert!(
+        none.iter()
+            .zip(&many)
+            .all(|(none, many)| many - none >= 200),
+        "{many:?}"
+    );
+    Ok(())
+}
+
+fn clang(cache: &Path) -> Option<Clang> {
+    Clang::find(cache)
+        .inspect_err(|cause| eprintln!("skipped: {cause:#}"))
+        .ok()
 }
 
 #[test]
@@ -156,11 +231,10 @@ fn repeated_calls_keep_floats_normal() -> Result<()> {
 /// One kernel with a result, one that adds to its output, and one that consumes its input.
 #[test]
 fn the_c_driver_computes_what_the_clif_does() -> Result<()> {
-    if Command::new("clang-19").arg("--version").output().is_err() {
-        eprintln!("skipped: clang-19 is not installed");
+    let directory = tempfile::tempdir()?;
+    if clang(directory.path()).is_none() {
         return Ok(());
     }
-    let directory = tempfile::tempdir()?;
     for (name, style) in [
         ("dot_f32", Style::Checked),
         ("axpy_i32", Style::Unchecked),

@@ -14,7 +14,6 @@ use std::cmp::Ordering;
 
 const ACCESS: MemFlagsData = MemFlagsData::new().with_notrap();
 
-/// The signature of `program` in the target's C calling convention.
 pub fn signature(program: &Program, isa: &dyn TargetIsa) -> Signature {
     let mut signature = Signature::new(isa.default_call_conv());
     let params = program
@@ -23,6 +22,16 @@ pub fn signature(program: &Program, isa: &dyn TargetIsa) -> Signature {
         .map(|param| AbiParam::new(clif_type(param.ty)));
     signature.params.extend(params);
     signature.returns.push(AbiParam::new(types::I64));
+    signature
+}
+
+/// How to call C code that has `signature`: riscv64 wants every 32-bit argument sign-extended.
+pub fn c_signature(mut signature: Signature) -> Signature {
+    for param in &mut signature.params {
+        if param.value_type == types::I32 {
+            *param = param.sext();
+        }
+    }
     signature
 }
 

@@ -2,12 +2,11 @@
 
 use crate::options::Options;
 use anyhow::{Context, Result};
-use clif_loopopt_bench::target;
 use std::fs;
 use std::path::Path;
 
 pub fn run(options: &Options, directory: &Path) -> Result<()> {
-    let (isa, kernels) = (target(None)?, options.kernels()?);
+    let (isa, kernels) = (options.isa()?, options.kernels()?);
     fs::create_dir_all(directory)
         .with_context(|| format!("cannot create {}", directory.display()))?;
     let write = |name: String, text: String| {

@@ -3,6 +3,7 @@
 mod chart;
 mod export;
 mod host;
+mod instructions;
 mod options;
 mod overhead;
 mod progress;
@@ -40,6 +41,8 @@ fn run(options: &Options, out: &mut String) -> Result<()> {
         export::run(options, directory)
     } else if options.build_clang {
         host::build_clang(options)
+    } else if options.target.is_some() {
+        instructions::run(options, out)
     } else if options.short || options.overlap {
         overhead::run(options, out)
     } else {

@@ -3,7 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Parser, ValueEnum};
 use clif_loopopt::{Config, Transform};
-use clif_loopopt_bench::{Clang, Kernel, Size, Style, Timer, kernels};
+use clif_loopopt_bench::{Clang, Kernel, Size, Style, Timer, kernels, target};
+use cranelift_codegen::isa::OwnedTargetIsa;
 use std::env;
 use std::path::PathBuf;
 
@@ -39,6 +40,9 @@ pub struct Options {
     /// Also draw the means as a chart
     #[arg(long, value_name = "FILE")]
     pub svg: Option<PathBuf>,
+    /// Count instructions on aarch64 or riscv64 under qemu, in place of timing the host
+    #[arg(long, value_name = "TRIPLE FEATURE...", conflicts_with_all = ["short", "overlap", "sweeps", "build_clang"])]
+    pub target: Option<String>,
     /// Time calls with 0 to 8 trips, beside stock
     #[arg(long, conflicts_with = "sizes")]
     pub short: bool,
@@ -79,6 +83,10 @@ impl Options {
             .disabled
             .extend(vectors.into_iter().filter(|_| self.scalar));
         config
+    }
+
+    pub fn isa(&self) -> Result<OwnedTargetIsa> {
+        target(self.target.as_deref())
     }
 
     pub fn styles(&self) -> &'static [Style] {

@@ -2,12 +2,12 @@
 
 use crate::options::Options;
 use anyhow::{Context, Result, anyhow};
-use clif_loopopt_bench::{Compiled, kernel, target};
+use clif_loopopt_bench::{Compiled, kernel};
 use std::fmt::Write;
 
 pub fn run(options: &Options, name: &str, out: &mut String) -> Result<()> {
     let kernel = kernel(name).with_context(|| format!("no kernel is called `{name}`"))?;
-    let isa = target(None)?;
+    let isa = options.isa()?;
     let disassembler = isa
         .to_capstone()
         .map_err(|cause| anyhow!("no disassembler: {cause}"))?;
