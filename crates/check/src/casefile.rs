@@ -27,10 +27,8 @@ pub fn write(
         "test compile\nset opt_level=speed\ntarget {}{features}\n",
         isa.triple().architecture
     ));
-    let mut func = subject.func.clone();
-    func.dfg.resolve_all_aliases();
-    lines.push(func.to_string());
-    if !func.dfg.ext_funcs.is_empty() {
+    lines.push(crate::annotate::with_facts(subject));
+    if !subject.func.dfg.ext_funcs.is_empty() {
         lines.push(HOST.to_string());
     }
     lines.extend(describe(&subject.facts, input, at));

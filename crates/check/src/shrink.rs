@@ -21,7 +21,7 @@ type Edit = fn(&mut Case, usize) -> bool;
 
 /// Every edit removes or simplifies something, so shrinking ends.
 pub fn shrink(mut case: Case, mut fails: impl FnMut(&Case) -> bool) -> Case {
-    let edits: [Edit; 7] = [
+    let edits: [Edit; 8] = [
         remove_statement,
         unwrap_statement,
         simplify_frame,
@@ -29,6 +29,7 @@ pub fn shrink(mut case: Case, mut fails: impl FnMut(&Case) -> bool) -> Case {
         remove_parameter,
         lower_argument,
         clear_memory,
+        clear_field,
     ];
     let mut attempts = 0;
     loop {
@@ -211,4 +212,13 @@ fn clear_memory(case: &mut Case, n: usize) -> bool {
     };
     input.data[(n + 1 - (1 << level)) * size..][..size].fill(0);
     true
+}
+
+/// Zeroes a field of the context.
+fn clear_field(case: &mut Case, n: usize) -> bool {
+    let field = case
+        .input
+        .as_mut()
+        .and_then(|input| input.context.chunks_mut(8).nth(n));
+    field.map(|field| field.fill(0)).is_some()
 }

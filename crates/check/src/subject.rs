@@ -22,15 +22,10 @@ impl Subject {
     /// Whether it has a Spectre guard on every access outside the context.
     pub fn is_guarded(&self) -> bool {
         let func = &self.func;
-        let insts = || {
-            func.layout
-                .blocks()
-                .flat_map(|block| func.layout.block_insts(block))
-        };
-        let guards =
-            insts().filter(|&inst| func.dfg.insts[inst].opcode() == Opcode::SelectSpectreGuard);
-        let accesses =
-            insts().filter(|&inst| address(func, inst).is_some() && field(func, inst).is_none());
+        let guards = instructions(func)
+            .filter(|&inst| func.dfg.insts[inst].opcode() == Opcode::SelectSpectreGuard);
+        let accesses = instructions(func)
+            .filter(|&inst| address(func, inst).is_some() && field(func, inst).is_none());
         guards.count() == accesses.count()
     }
 }
@@ -125,6 +120,13 @@ impl Facts {
             .map(range)
             .collect()
     }
+}
+
+/// The instructions of `func` in layout order.
+pub fn instructions(func: &Function) -> impl Iterator<Item = Inst> {
+    func.layout
+        .blocks()
+        .flat_map(|block| func.layout.block_insts(block))
 }
 
 fn parameters(func: &Function) -> &[Value] {

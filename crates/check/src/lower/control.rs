@@ -210,6 +210,7 @@ impl<'a> Lowering<'a> {
                     self.b.ins().br_table(index, table);
                 }
                 Edge::TryCall(var) => {
+                    self.locate();
                     let (host, argument, landing) =
                         (self.host(), self.get(*var), self.b.create_block());
                     let answer = self.b.append_block_param(landing, I64);

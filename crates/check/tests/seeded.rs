@@ -1,0 +1,67 @@
+//! A quick seeded run of the pass on each target, and the cases that once failed.
+
+use clif_loopopt::Config;
+use clif_loopopt_check::{Checker, Tally};
+use clif_loopopt_exec::{Unavailable, isa};
+use std::ops::Range;
+
+/// The tally of a run with no failure, or `None` if the target cannot run here.
+fn agree(target: Option<&str>, seeds: Range<u64>) -> Option<Tally> {
+    let mut checker = Checker::new(isa(target, &[]).unwrap(), Config::default());
+    checker.max_failures = 1;
+    let tally = match checker.run(seeds, |_| {}) {
+        Ok(tally) => tally,
+        Err(error) => {
+            let is_skipped = error
+                .downcast_ref::<Unavailable>()
+                .is_some_and(|cause| !cause.fails_tests());
+            assert!(is_skipped, "{error:#}");
+            eprintln!("skipped: {error}");
+            return None;
+        }
+    };
+    assert!(tally.failures.is_empty(), "{}", tally.failures[0].filetest);
+    // A generator whose inputs were all discarded would agree with anything.
+    assert!(
+        tally.compared > 7 * tally.programs && tally.trapped > tally.programs,
+        "{tally}"
+    );
+    assert!(
+        tally.unsupported + tally.unexercised < tally.programs / 10,
+        "{tally}"
+    );
+    Some(tally)
+}
+
+#[test]
+fn host() {
+    agree(None, 0..1500);
+}
+
+#[test]
+fn x86_64_sse2() {
+    agree(Some("x86_64"), 2000..2500);
+}
+
+#[test]
+fn x86_64_sse42() {
+    agree(
+        Some("x86_64 has_sse3 has_ssse3 has_sse41 has_sse42 has_popcnt"),
+        3000..3500,
+    );
+}
+
+#[test]
+fn aarch64() {
+    agree(Some("aarch64"), 4000..4200);
+}
+
+#[test]
+fn riscv64() {
+    agree(Some("riscv64"), 5000..5200);
+}
+
+#[test]
+fn riscv64_with_vectors() {
+    agree(Some("riscv64 has_v has_zba has_zbb"), 6000..6200);
+}
