@@ -45,7 +45,7 @@ pub fn measure(
         progress(sweep);
         for ((case, fastest), spent) in cases.iter_mut().zip(&mut fastest).zip(&mut spent) {
             if sweep < 2 || *spent < ALLOWANCE * sweep {
-                *spent += visit(case, fastest, timer.sample);
+                *spent += visit(case, fastest, timer.sample, sweep % 2 == 1);
             }
         }
     }
@@ -57,18 +57,24 @@ pub fn measure(
 }
 
 /// Samples each entry a few times, in turns, and returns how long that took.
-fn visit(case: &mut Case, fastest: &mut [f64], sample: Duration) -> Duration {
+fn visit(case: &mut Case, fastest: &mut [f64], sample: Duration, backwards: bool) -> Duration {
     let start = Instant::now();
     case.restore();
+    let mut turns: Vec<_> = fastest.iter_mut().enumerate().collect();
+    // Large data takes many calls to settle in the caches, at the cost of whoever goes first.
+    if backwards {
+        turns.reverse();
+    }
     for _ in (0..ROUNDS).take_while(|&round| round == 0 || start.elapsed() < VISIT) {
-        for (&(_, entry), fastest) in case.build().entries.iter().zip(&mut *fastest) {
+        for (nth, fastest) in &mut turns {
+            let entry = case.build().entries[*nth].1;
             // The clock's own cost only ever adds, so the first, too short samples do no harm.
-            let times = (sample.as_nanos() as f64 / *fastest).max(1.0) as u64;
-            if *fastest < LONG_CALL {
+            let times = (sample.as_nanos() as f64 / **fastest).max(1.0) as u64;
+            if **fastest < LONG_CALL {
                 case.repeat(entry, times.div_ceil(3));
             }
             let each = case.repeat(entry, times).as_nanos().max(1) as f64 / times as f64;
-            *fastest = fastest.min(each);
+            **fastest = fastest.min(each);
         }
     }
     start.elapsed()

@@ -4,6 +4,9 @@ use super::c;
 use crate::layout::{Arg, Layout, PAGE};
 use crate::{Kernel, Size, Style};
 
+/// Keeps a loop from becoming a call to `memset`.
+const NO_LIBRARY: &str = "__attribute__((no_builtin))";
+
 pub fn program(kernel: &'static Kernel, style: Style, size: Size) -> String {
     let layout = Layout::apart(kernel, size);
     let (setup, callee) = (&kernel.setup, kernel.program(style));
@@ -40,7 +43,9 @@ pub fn program(kernel: &'static Kernel, style: Style, size: Size) -> String {
     }
 
     format!(
-        r#"{prelude}{kernel_function}{setup_function}
+        r#"{prelude}
+{NO_LIBRARY}{kernel_function}
+{NO_LIBRARY}{setup_function}
 static _Alignas({PAGE}) u8 memory[{bytes}];
 {variables}
 // Volatile, so that it does not become a call to a library that may be missing.
