@@ -19,6 +19,15 @@ pub fn unsigned(ty: Type, x: i64) -> u64 {
     x as u64 & umax(ty)
 }
 
+/// The integer that `x` stands for in either reading.
+pub fn read(ty: Type, x: i64, signed: bool) -> i128 {
+    if signed {
+        x.into()
+    } else {
+        unsigned(ty, x).into()
+    }
+}
+
 pub fn umax(ty: Type) -> u64 {
     u64::MAX >> (64 - ty.bits())
 }
@@ -82,6 +91,11 @@ pub fn choose(n: u64, k: u32) -> i64 {
     }
     let odd = (above as i64).wrapping_mul(inverse(below as i64));
     odd.checked_shl(twos).unwrap_or(0)
+}
+
+/// The binomial coefficient C(n, k) of a non-negative `n`, or `None` if it is far above 2^64.
+pub fn exact_choose(n: i128, k: u32) -> Option<i128> {
+    (0..i128::from(k)).try_fold(1i128, |c, j| Some(c.checked_mul((n - j).max(0))? / (j + 1)))
 }
 
 /// Sign extension keeps the unsigned order as well as the signed, so no type is needed.

@@ -132,6 +132,11 @@ impl LoopForest {
         self.blocks[block].closes_cycle
     }
 
+    /// Whether `a` is ahead of `b` in [`all_blocks`](Self::all_blocks).
+    pub(crate) fn comes_before(&self, a: Block, b: Block) -> bool {
+        self.blocks[a].position < self.blocks[b].position
+    }
+
     /// Creates the loops in reverse postorder, and returns the retreating edges that are no back
     /// edges.
     fn find_headers(

@@ -4,7 +4,7 @@
 
 use cranelift_codegen::ir::{Opcode, Type};
 
-use super::{Expr, Exprs, Kind};
+use super::{Expr, Exprs, Kind, Scaling};
 use crate::int;
 
 /// An operation that means what the CLIF instruction of the same name does.
@@ -158,6 +158,7 @@ impl Exprs {
         let folded = match (self.as_const(a), self.as_const(b)) {
             (Some(x), Some(y)) => op.apply(ty, x, y).map(|c| self.constant(ty, c)),
             _ if op.is_min_or_max() => Some(self.min_or_max(op, a, b)),
+            _ if let Some(scaled) = self.scale_start(op, a, b) => Some(scaled),
             (_, Some(c)) => self.by_constant(op, a, c),
             (x, None) if op == BinOp::Shl && x != Some(1) => {
                 let one = self.constant(ty, 1);
@@ -250,6 +251,32 @@ impl Exprs {
             }
         }
         self.plain(ty, Kind::Binary(op, a, b))
+    }
+
+    /// Divisions that round down commute, so a further one can be applied to a geometric
+    /// sequence's start. That keeps `x >> 1` a recurrence when `x` is one.
+    fn scale_start(&mut self, op: BinOp, a: Expr, b: Expr) -> Option<Expr> {
+        let Kind::Geometric {
+            op: scaling,
+            start,
+            by,
+            times,
+        } = self.kind(a)
+        else {
+            return None;
+        };
+        let commutes = match scaling {
+            Scaling::Udiv | Scaling::Ushr => matches!(op, BinOp::Udiv | BinOp::Ushr),
+            Scaling::Sshr => op == BinOp::Sshr,
+            Scaling::Mul => false,
+        };
+        let is_step = b == by || self.as_const(b).is_some();
+        (commutes && is_step && !self.is_oversized(a) && !self.division_can_trap(op, a, b)).then(
+            || {
+                let start = self.binary(op, start, b);
+                self.geometric(scaling, start, by, times)
+            },
+        )
     }
 
     fn by_constant(&mut self, op: BinOp, a: Expr, c: i64) -> Option<Expr> {

@@ -39,6 +39,16 @@ impl Cond {
         if holds { self } else { self.negated() }
     }
 
+    /// `a <= b`.
+    pub(crate) fn at_most(signed: bool, a: Expr, b: Expr) -> Self {
+        let cc = if signed {
+            IntCC::SignedLessThanOrEqual
+        } else {
+            IntCC::UnsignedLessThanOrEqual
+        };
+        Self::new(cc, a, b)
+    }
+
     pub(crate) fn is_signed(self) -> bool {
         self.cc != self.cc.unsigned()
     }
@@ -153,6 +163,27 @@ impl Exprs {
         let (then, otherwise) = (self.sub(then, shared), self.sub(otherwise, shared));
         let rest = self.select(cond, then, otherwise);
         self.add(shared, rest)
+    }
+
+    /// `cond` as the `and` (true) or the `or` (false) of two comparisons. The second needs a
+    /// value only where the first does not settle the outcome.
+    pub(crate) fn as_junction(&mut self, cond: Cond) -> Option<(bool, [Cond; 2])> {
+        let Kind::Select {
+            cond: test,
+            then,
+            otherwise,
+        } = self.kind(cond.lhs)
+        else {
+            return None;
+        };
+        let c = self.as_const(cond.rhs)?;
+        let (picks_constant, constant, other) = match self.as_const(then) {
+            Some(constant) => (test, constant, otherwise),
+            None => (test.negated(), self.as_const(otherwise)?, then),
+        };
+        let outcome = int::compare(cond.cc, constant, c);
+        let rest = self.normalize(Cond::new(cond.cc, other, cond.rhs));
+        Some((!outcome, [picks_constant.with_outcome(outcome), rest]))
     }
 
     /// Compares the operands of two like extensions, or of one and a constant that fits.

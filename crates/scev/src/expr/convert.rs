@@ -29,6 +29,12 @@ impl Exprs {
         }
     }
 
+    /// Two unsigned expressions in the wider of their types.
+    pub(crate) fn to_common_type(&mut self, a: Expr, b: Expr) -> (Expr, Expr) {
+        let ty = std::cmp::max_by_key(self.ty(a), self.ty(b), |ty| ty.bits());
+        (self.zext(a, ty), self.zext(b, ty))
+    }
+
     pub(crate) fn extend(&mut self, e: Expr, to: Type, signed: bool) -> Expr {
         let from = self.ty(e);
         debug_assert!(from.bits() <= to.bits());

@@ -8,7 +8,7 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 use smallvec::SmallVec;
 
-use super::polynomial::{Factors, Linear};
+use super::polynomial::{Factors, Linear, Terms};
 use super::{BinOp, Cond, Expr, Exprs, Kind};
 use crate::{Loop, int};
 
@@ -164,12 +164,60 @@ impl Exprs {
             _ => e,
         };
         match self.kind(wide) {
-            Kind::Choose(n, k) if self.ty(n) == I64 => match self.kind(n) {
+            Kind::Choose(n, k) if self.ty(n) == I64 && k <= MAX_DEGREE => match self.kind(n) {
                 Kind::Iteration(l) => Some((l, k)),
                 _ => None,
             },
             _ => None,
         }
+    }
+
+    /// The coefficients of C(i, 0), C(i, 1) and so on in `e`, for the iteration `i` of `l`. They
+    /// may still mention `i` inside other nodes.
+    pub(crate) fn coefficients(&mut self, e: Expr, l: Loop) -> Option<SmallVec<[Expr; 2]>> {
+        if self.is_oversized(e) {
+            return None;
+        }
+        if !self.has_iteration(e) {
+            return Some(smallvec::smallvec![e]);
+        }
+        let ty = self.ty(e);
+        let mut sums: SmallVec<[Linear; 2]> = SmallVec::new();
+        sums.push(Linear {
+            constant: self.constant_term(e),
+            terms: Terms::new(),
+        });
+        for (c, monomial) in self.terms(e).collect::<Terms>() {
+            let (degree, rest) = self.split_counter(&self.factors(monomial), l);
+            sums.resize_with(sums.len().max(degree + 1), Linear::default);
+            if rest.is_empty() {
+                sums[degree].constant = c;
+            } else {
+                sums[degree].terms.push((c, self.monomial(ty, rest)));
+            }
+        }
+        Some(sums.into_iter().map(|sum| self.finish(ty, sum)).collect())
+    }
+
+    /// The highest-numbered loop whose iteration `e` mentions.
+    pub(crate) fn innermost_loop(&self, e: Expr) -> Option<Loop> {
+        self.leaves(e)
+            .into_iter()
+            .filter_map(|leaf| Some(self.as_counter(leaf)?.0))
+            .max()
+    }
+
+    /// What `e` was on the previous iteration of `l`, on every iteration but the first.
+    pub(crate) fn one_iteration_earlier(&mut self, e: Expr, l: Loop) -> Option<Expr> {
+        self.substitute(e, &mut |exprs, part| {
+            let (_, k) = exprs.as_counter(part).filter(|&(m, _)| m == l)?;
+            // Pascal's rule, C(i - 1, k) = C(i, k) - C(i - 1, k - 1), unrolled.
+            let ty = exprs.ty(part);
+            let terms: Terms = (0..=k)
+                .map(|j| (if j % 2 == 0 { 1 } else { -1 }, exprs.counter(ty, l, k - j)))
+                .collect();
+            Some(exprs.sum(ty, 0, terms))
+        })
     }
 
     /// The degree of the counter of `l` among `factors`, 0 if there is none, and the others.

@@ -30,6 +30,11 @@ pub use cond::Cond;
 pub use counter::Scaling;
 pub use evaluate::Leaf;
 
+pub(crate) use constant::result as constant_result;
+pub(crate) use counter::MAX_DEGREE;
+pub(crate) use display::{LoopNames, Printer};
+pub(crate) use polynomial::{Factors, Terms};
+
 use crate::{Loop, int};
 
 /// The most nodes in an expression, counted as a tree. It bounds the time of every walk.

@@ -74,6 +74,34 @@ impl Exprs {
         })
     }
 
+    /// `e` with each `old` in it replaced by `new`. `None` if the result is oversized.
+    pub fn replace(&mut self, e: Expr, old: Expr, new: Expr) -> Option<Expr> {
+        self.substitute(e, &mut |_, part| (part == old).then_some(new))
+    }
+
+    /// The values and iteration numbers in `e`, each once. Empty if `e` is oversized.
+    pub(crate) fn leaves(&self, e: Expr) -> Factors {
+        let mut leaves = Factors::new();
+        self.all(e, &mut |part| {
+            if matches!(self.kind(part), Kind::Value(_) | Kind::Iteration(_))
+                && !leaves.contains(&part)
+            {
+                leaves.push(part);
+            }
+            true
+        });
+        leaves
+    }
+
+    /// Whether `e` is made of sums and products alone, which no fact can fold.
+    pub(crate) fn is_polynomial_of_leaves(&self, e: Expr) -> bool {
+        let is_plain = |part| {
+            matches!(self.kind(part), Kind::Sum { .. } | Kind::Product(_))
+                || self.operands(part).next().is_none()
+        };
+        self.all(e, &mut |part| is_plain(part))
+    }
+
     /// The top node of `e` over other [`operands`](Self::operands) of the same types, folded.
     pub fn with_operands(&mut self, e: Expr, new: &[Expr]) -> Expr {
         if self.operands(e).eq(new.iter().copied()) {

@@ -1,0 +1,307 @@
+//! Trip counts, as the number of back edges taken: one less than the runs of the header.
+//!
+//! A count is exact under its assumptions; anything less is a [`NoCount`]. A maximum rests on no
+//! assumption.
+
+mod affine;
+mod constant;
+mod geometric;
+mod solver;
+
+use std::fmt;
+
+use cranelift_codegen::entity::EntityRef;
+use cranelift_codegen::ir::{Block, InstructionData, Opcode, Value};
+use rustc_hash::FxHashMap;
+
+use crate::facts::Induction;
+use crate::simulate::MAX_ITERATIONS;
+use crate::{Cond, Exit, ExitKind, Expr, Exprs, Loop, Scev, Scope};
+use solver::Solver;
+
+/// How many back edges are taken before an exit is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Count {
+    /// Unsigned, of any type, and invariant in the loop. It may hold a division from inside the
+    /// loop, which an earlier exit would have avoided: see [`Exprs::can_trap`].
+    pub backedges: Expr,
+    /// Invariant conditions that must all hold for `backedges` to be right.
+    pub assumptions: Vec<Cond>,
+    /// Whether the exit is never taken where an assumption fails. Then the count needs no
+    /// guard in code that runs after the exit. True if there are no assumptions.
+    pub never_otherwise: bool,
+}
+
+/// Why an exit or a loop has no count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum NoCount {
+    /// The loop holds a cycle with several entries.
+    Irreducible,
+    /// The loop has no exit of the kind asked about.
+    NoExit,
+    /// The exit's condition never holds.
+    NeverTaken,
+    /// Some iterations do not reach the exit's test.
+    NotOnEveryIteration,
+    /// The exit does not depend on integers of at most 64 bits.
+    NotAComparison,
+    /// The test depends on this value, which changes in the loop and is no known recurrence.
+    DependsOn(Value),
+    /// The test depends on the iteration of a nested loop.
+    DependsOnInnerLoop,
+    /// No formula solves this test on these recurrences.
+    NoFormula,
+    /// The recurrence wraps before the test fails.
+    WrapsBeforeExit,
+    /// The count is past the size limit.
+    TooLarge,
+}
+
+impl fmt::Display for NoCount {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Irreducible => "the loop holds an irreducible cycle",
+            Self::NoExit => "the loop has no exit",
+            Self::NeverTaken => "the exit is never taken",
+            Self::NotOnEveryIteration => "the exit is not tested on every iteration",
+            Self::NotAComparison => "the exit is not an integer comparison",
+            Self::DependsOn(value) => {
+                return write!(f, "the test depends on {value}, which is not a recurrence");
+            }
+            Self::DependsOnInnerLoop => "the test depends on a nested loop",
+            Self::NoFormula => "no formula solves the test",
+            Self::WrapsBeforeExit => "the recurrence wraps before the exit",
+            Self::TooLarge => "the count is too large an expression",
+        })
+    }
+}
+
+impl std::error::Error for NoCount {}
+
+/// What is known of one exit.
+#[derive(Clone, Debug)]
+pub(crate) struct Outcome {
+    pub count: Result<Count, NoCount>,
+    pub max: Option<u64>,
+}
+
+impl From<NoCount> for Outcome {
+    fn from(reason: NoCount) -> Self {
+        Self {
+            count: Err(reason),
+            max: None,
+        }
+    }
+}
+
+/// What a loop's own exits say about it, for the facts of the places that it dominates.
+#[derive(Default)]
+pub(crate) struct Summary {
+    pub max: Option<u64>,
+    pub inductions: Vec<Induction>,
+    outcomes: FxHashMap<Exit, Outcome>,
+}
+
+impl Count {
+    pub(crate) fn exactly(backedges: Expr) -> Self {
+        Self {
+            backedges,
+            assumptions: Vec::new(),
+            never_otherwise: true,
+        }
+    }
+
+    /// The count of whichever of several exits comes first.
+    pub(crate) fn first_of(
+        exprs: &mut Exprs,
+        counts: impl IntoIterator<Item = Result<Count, NoCount>>,
+    ) -> Result<Count, NoCount> {
+        let (mut reason, mut taken) = (NoCount::NoExit, Vec::new());
+        for count in counts {
+            match count {
+                Err(NoCount::NeverTaken) => reason = NoCount::NeverTaken,
+                _ => taken.push(count?),
+            }
+        }
+        // An exit that is either counted or never taken needs no assumption beside another exit.
+        let is_optional = |count: &Count| count.never_otherwise && !count.assumptions.is_empty();
+        taken.sort_by_key(is_optional);
+        let mut taken = taken.into_iter();
+        let mut first = taken.next().ok_or(reason)?;
+        for other in taken {
+            let (so_far, next) = exprs.to_common_type(first.backedges, other.backedges);
+            first.backedges = exprs.umin(so_far, next);
+            first.never_otherwise = first.assumptions.is_empty() && other.never_otherwise;
+            for &assumption in &other.assumptions {
+                if other.never_otherwise {
+                    first.backedges = exprs.select(assumption, first.backedges, so_far);
+                } else if !first.assumptions.contains(&assumption) {
+                    first.assumptions.push(assumption);
+                }
+            }
+            if exprs.is_oversized(first.backedges) {
+                return Err(NoCount::TooLarge);
+            }
+        }
+        Ok(first)
+    }
+}
+
+impl Scev<'_> {
+    /// The iteration of `l` on which `exit` is taken, unless another exit comes first.
+    pub fn exit_count(&mut self, l: Loop, exit: Exit) -> Result<Count, NoCount> {
+        self.settle(|scev| scev.try_count(l, Some(exit)))
+    }
+
+    /// A constant bound on the back edges that `l` takes, from `exit` alone.
+    pub fn exit_max(&mut self, l: Loop, exit: Exit) -> Option<u64> {
+        self.outcome(l, exit).max
+    }
+
+    /// The back edges that `l` takes before it leaves by a branch. A trap can end it sooner.
+    pub fn backedges(&mut self, l: Loop) -> Result<Count, NoCount> {
+        self.settle(|scev| scev.try_count(l, None))
+    }
+
+    /// The back edges that `l` takes before it leaves by any [`Exit`], traps included.
+    pub fn backedges_with_traps(&mut self, l: Loop) -> Result<Count, NoCount> {
+        let counts: Vec<_> = self
+            .exits(l)
+            .into_iter()
+            .map(|exit| self.exit_count(l, exit))
+            .collect();
+        Count::first_of(&mut self.exprs, counts)
+    }
+
+    /// A constant bound on the back edges that `l` takes, with no assumptions.
+    pub fn max_backedges(&mut self, l: Loop) -> Option<u64> {
+        self.summarize(l.index() + 1);
+        self.summaries[l.index()].max
+    }
+
+    /// Whether `l` and the loops in it are proved to end, by a branch or a trap, provided that
+    /// the calls in them return.
+    pub fn is_finite(&mut self, l: Loop) -> bool {
+        let loops = self.cx.loops;
+        let mut nest = loops
+            .blocks(l)
+            .iter()
+            .filter_map(|&block| loops.headed_by(block));
+        nest.all(|m| {
+            self.max_backedges(m).is_some()
+                || self
+                    .backedges(m)
+                    .is_ok_and(|count| count.assumptions.is_empty())
+        })
+    }
+
+    /// Summarises the first `count` loops. Each reads only earlier summaries, so a long row or a
+    /// deep nest of loops takes no recursion.
+    pub(crate) fn summarize(&mut self, count: usize) {
+        while self.summaries.len() < count {
+            let l = Loop::new(self.summaries.len());
+            let mut exits = Vec::new();
+            for block in self.blocks_of_every_iteration(l) {
+                self.exits_in(l, block, &mut exits);
+            }
+            let mut summary = Summary::default();
+            for exit in exits
+                .into_iter()
+                .filter(|exit| exit.kind != ExitKind::SpectreGuard)
+            {
+                let (outcome, inductions) = self.solve_exit(l, exit);
+                summary.max = summary.max.into_iter().chain(outcome.max).min();
+                summary.inductions.extend(inductions);
+                summary.inductions.truncate(solver::MAX_INDUCTIONS);
+                summary.outcomes.insert(exit, outcome);
+            }
+            self.summaries.push(summary);
+        }
+    }
+
+    /// What is known of `exit` without closed forms.
+    pub(crate) fn outcome(&mut self, l: Loop, exit: Exit) -> Outcome {
+        self.summarize(l.index() + 1);
+        if let Some(outcome) = self.summaries[l.index()].outcomes.get(&exit) {
+            return outcome.clone();
+        }
+        if self.is_on_every_iteration(l, exit.block) {
+            self.solve_exit(l, exit).0
+        } else {
+            NoCount::NotOnEveryIteration.into()
+        }
+    }
+
+    /// The first iteration of `l` on which `stay` fails.
+    pub(crate) fn first_failure(&mut self, l: Loop, stay: Cond) -> (Outcome, Vec<Induction>) {
+        let knowledge = self.knowledge_below(&Scope::at(self.cx.loops.header(l)), l.index());
+        Solver::run(knowledge, l, stay)
+    }
+
+    fn is_on_every_iteration(&self, l: Loop, block: Block) -> bool {
+        self.cx
+            .loops
+            .latches(l)
+            .iter()
+            .all(|&latch| self.cx.domtree.block_dominates(block, latch))
+    }
+
+    /// The blocks directly in `l` that every back edge comes after, last first.
+    fn blocks_of_every_iteration(&self, l: Loop) -> Vec<Block> {
+        let (loops, mut blocks) = (self.cx.loops, Vec::new());
+        let mut next = loops.latches(l).first().copied();
+        while let Some(block) = next.filter(|&block| loops.contains(l, block)) {
+            let inner = loops.innermost(block).filter(|&inner| inner != l);
+            if inner.is_none() && (!blocks.is_empty() || self.is_on_every_iteration(l, block)) {
+                blocks.push(block);
+            }
+            next = self
+                .cx
+                .domtree
+                .idom(inner.map_or(block, |inner| loops.header(inner)));
+        }
+        blocks
+    }
+
+    fn solve_exit(&mut self, l: Loop, exit: Exit) -> (Outcome, Vec<Induction>) {
+        if self.cx.loops.is_irreducible(l) {
+            return (NoCount::Irreducible.into(), Vec::new());
+        }
+        let Some(taken) = self.exit_condition(exit) else {
+            return (NoCount::NotAComparison.into(), Vec::new());
+        };
+        let (mut outcome, inductions) = self.first_failure(l, taken.negated());
+        let settled = match &outcome.count {
+            Ok(count) => count.assumptions.is_empty(),
+            Err(reason) => *reason == NoCount::NeverTaken,
+        };
+        if !settled && let Some(n) = self.count_by_running(l, exit) {
+            let backedges = self
+                .exprs
+                .constant(cranelift_codegen::ir::types::I32, n as i64);
+            outcome = Outcome {
+                count: Ok(Count::exactly(backedges)),
+                max: Some(n),
+            };
+        }
+        (outcome, inductions)
+    }
+
+    fn count_by_running(&mut self, l: Loop, exit: Exit) -> Option<u64> {
+        let (test, taken_when) = match (self.cx.func.dfg.insts[exit.inst], exit.kind) {
+            (InstructionData::Brif { arg, .. }, ExitKind::Branch { index, .. }) => {
+                (arg, index == 0)
+            }
+            (InstructionData::CondTrap { opcode, arg, .. }, _) => (arg, opcode == Opcode::Trapnz),
+            _ => return None,
+        };
+        let mut simulation = self.simulate(l, test)?;
+        for n in 0..=MAX_ITERATIONS {
+            if (simulation.advance()? != 0) == taken_when {
+                return Some(n);
+            }
+        }
+        None
+    }
+}

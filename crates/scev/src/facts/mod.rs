@@ -1,0 +1,231 @@
+//! What is known in a scope: the outcomes of dominating branches and traps, how far the
+//! induction variables of dominating loops move, and explicit assumptions.
+//!
+//! Facts are collected afresh for each question and never stored on an expression, so none can
+//! outlive its scope.
+
+mod bounds;
+mod prove;
+mod range;
+mod simplify;
+mod sites;
+
+use cranelift_codegen::ir::{Block, Inst};
+use smallvec::SmallVec;
+
+pub(crate) use range::Range;
+pub(crate) use sites::Sites;
+
+use crate::analysis::{Affine, Graph};
+use crate::count::Summary;
+use crate::{Cond, Expr, Exprs, Loop, Scev};
+
+/// The most nodes that one range or proof visits.
+const FUEL: u32 = 1500;
+/// How many levels of `and` a condition is split through.
+const MAX_SPLITS: u32 = 4;
+
+/// A place in the function, and what the client assumes there.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Scope {
+    block: Block,
+    before: Option<Inst>,
+    assumptions: SmallVec<[Cond; 2]>,
+}
+
+impl Scope {
+    /// The entry of `block`.
+    pub fn at(block: Block) -> Self {
+        Self {
+            block,
+            before: None,
+            assumptions: SmallVec::new(),
+        }
+    }
+
+    /// Just before `inst`, which is in `block`: the traps above it have not fired.
+    pub fn before(block: Block, inst: Inst) -> Self {
+        Self {
+            before: Some(inst),
+            ..Self::at(block)
+        }
+    }
+
+    /// This scope, where `assumptions` hold too.
+    pub fn assuming(mut self, assumptions: impl IntoIterator<Item = Cond>) -> Self {
+        self.assumptions.extend(assumptions);
+        self
+    }
+}
+
+impl Scev<'_> {
+    /// Inclusive bounds on `e` in `scope`, read as signed. As with every fact, they hold wherever
+    /// `e` has a value: they say nothing of whether a division in it traps.
+    pub fn signed_range(&mut self, e: Expr, scope: &Scope) -> (i64, i64) {
+        let (low, high) = self.knowledge(scope).range(e).bounds(true);
+        (low as i64, high as i64)
+    }
+
+    /// Inclusive bounds on `e` in `scope`, read as unsigned.
+    pub fn unsigned_range(&mut self, e: Expr, scope: &Scope) -> (u64, u64) {
+        let (low, high) = self.knowledge(scope).range(e).bounds(false);
+        (low as u64, high as u64)
+    }
+
+    /// Whether `cond` is proved to hold in `scope`.
+    pub fn is_known(&mut self, cond: Cond, scope: &Scope) -> bool {
+        self.knowledge(scope).holds(cond)
+    }
+
+    /// Whether `e` is `{start,+,step}<l>` and, in `scope`, is proved to have come this far
+    /// without passing an end of its type. `signed` says how `e` is read; the step is signed.
+    pub fn never_wraps(&mut self, e: Expr, l: Loop, signed: bool, scope: &Scope) -> bool {
+        let affine = self.cx.as_affine(&mut self.exprs, e, l);
+        affine.is_some_and(|affine| self.knowledge(scope).never_wraps(affine, l, signed))
+    }
+
+    /// An unsigned iteration number up to which the affine recurrence `e` does not wrap, in the
+    /// sense of [`never_wraps`](Self::never_wraps). It is the last one unless the step is 0.
+    /// Working it out adds no trap, so a guard can compare it with a trip count.
+    pub fn last_iteration_without_wrap(&mut self, e: Expr, l: Loop, signed: bool) -> Option<Expr> {
+        let affine = self.cx.as_affine(&mut self.exprs, e, l)?;
+        Some(simplify::last_without_wrap(&mut self.exprs, affine, signed))
+    }
+
+    /// An expression that equals `e` in `scope`, with the folds that the facts there allow:
+    /// extensions sink into what does not wrap, and decided selects, minima and maxima go.
+    pub fn simplify(&mut self, e: Expr, scope: &Scope) -> Expr {
+        if self.exprs.is_polynomial_of_leaves(e) {
+            return e;
+        }
+        self.knowledge(scope).simplify(e)
+    }
+
+    pub(crate) fn knowledge(&mut self, scope: &Scope) -> Knowledge<'_> {
+        self.knowledge_below(scope, usize::MAX)
+    }
+
+    /// What is known in `scope` without the trip counts of the loops numbered `horizon` and up.
+    pub(crate) fn knowledge_below(&mut self, scope: &Scope, horizon: usize) -> Knowledge<'_> {
+        let (facts, dominating, loops_before) = self.collect_facts(scope);
+        let horizon = horizon.min(loops_before);
+        self.summarize(horizon);
+        let summaries = &self.summaries[..horizon];
+        let mut knowledge = Knowledge {
+            exprs: &mut self.exprs,
+            cx: self.cx,
+            summaries,
+            facts,
+            monotonic: Vec::new(),
+            fuel: 0,
+        };
+        for &cond in &scope.assumptions {
+            knowledge.assume(cond);
+        }
+        for induction in dominating
+            .iter()
+            .filter_map(|&l| summaries.get(l.as_u32() as usize))
+            .flat_map(|s| &s.inductions)
+        {
+            if induction
+                .assumptions
+                .iter()
+                .all(|needed| scope.assumptions.contains(needed))
+            {
+                knowledge.facts.extend_from_slice(&induction.facts);
+                knowledge
+                    .monotonic
+                    .push((induction.affine, induction.signed));
+            }
+        }
+        knowledge
+    }
+}
+
+/// An affine recurrence that an exit stops before it can wrap.
+#[derive(Clone, Debug)]
+pub(crate) struct Induction {
+    pub affine: Affine,
+    pub signed: bool,
+    /// The bounds that follow.
+    pub facts: Vec<Fact>,
+    /// What a scope must assume for this to hold.
+    pub assumptions: Vec<Cond>,
+}
+
+/// A comparison that holds, turned to `==`, `!=`, `<` or `<=`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Fact {
+    cond: Cond,
+    /// The sides without their constant terms, which is how a fact is looked up.
+    stems: [Expr; 2],
+    /// `rhs - lhs` and its stem, unless a side is constant.
+    gap: Option<(Expr, Expr)>,
+}
+
+impl Fact {
+    /// Adds `cond` to `facts`, and each part of it if it is a conjunction.
+    pub fn add(exprs: &mut Exprs, cond: Cond, facts: &mut Vec<Fact>) {
+        Self::add_split(exprs, cond, facts, MAX_SPLITS);
+    }
+
+    fn add_split(exprs: &mut Exprs, cond: Cond, facts: &mut Vec<Fact>, splits: u32) {
+        let narrow = exprs.normalize(cond);
+        if exprs.decide(narrow).is_some() {
+            return;
+        }
+        if let Some((true, parts)) = exprs.as_junction(narrow).filter(|_| splits > 0) {
+            for part in parts {
+                Self::add_split(exprs, part, facts, splits - 1);
+            }
+        }
+        let cond = if narrow.is_less() || narrow.is_equality() {
+            narrow
+        } else {
+            narrow.swapped()
+        };
+        let stems = [cond.lhs, cond.rhs].map(|side| exprs.split_constant(side).0);
+        let gap = exprs
+            .as_const(narrow.rhs)
+            .is_none()
+            .then(|| exprs.sub(cond.rhs, cond.lhs));
+        facts.push(Fact {
+            cond,
+            stems,
+            gap: gap.map(|gap| (gap, exprs.split_constant(gap).0)),
+        });
+    }
+}
+
+/// The facts of one scope, and the means to reason from them.
+pub(crate) struct Knowledge<'a> {
+    pub exprs: &'a mut Exprs,
+    pub cx: Graph<'a>,
+    summaries: &'a [Summary],
+    facts: Vec<Fact>,
+    /// Recurrences that do not wrap, and whether that is as signed.
+    monotonic: Vec<(Affine, bool)>,
+    fuel: u32,
+}
+
+impl Knowledge<'_> {
+    pub fn assume(&mut self, cond: Cond) {
+        Fact::add(self.exprs, cond, &mut self.facts);
+    }
+
+    /// A mark for [`retract`](Self::retract).
+    pub fn mark(&self) -> usize {
+        self.facts.len()
+    }
+
+    /// Forgets what was assumed since `mark`.
+    pub fn retract(&mut self, mark: usize) {
+        self.facts.truncate(mark);
+    }
+
+    /// Counts one step of work. False once the budget is spent.
+    fn burn(&mut self) -> bool {
+        self.fuel = self.fuel.saturating_sub(1);
+        self.fuel > 0
+    }
+}
