@@ -137,9 +137,7 @@ impl Scev<'_> {
     fn wrap_around(&mut self, l: Loop, start: Expr, next: Expr) -> Option<Expr> {
         let later = self.exprs.one_iteration_earlier(next, l)?;
         let (i, zero) = (self.exprs.iteration(I64, l), self.exprs.constant(I64, 0));
-        if !self.exprs.can_trap(later) && self.exprs.at_iteration(later, l, zero) == Some(start) {
-            return Some(later);
-        }
+
         Some(
             self.exprs
                 .select(Cond::new(IntCC::Equal, i, zero), start, later),

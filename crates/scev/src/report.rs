@@ -82,7 +82,7 @@ fn write_counts(f: &mut Formatter, scev: &mut Scev, l: Loop) -> fmt::Result {
     )?;
     match scev.max_backedges(l) {
         Some(max) => writeln!(f, "    max trip count (back edges): {max}"),
-        None => writeln!(f, "    max trip count (back edges): unbounded"),
+        None => writeln!(f, "    max trip count (back edges): none"),
     }
 }
 

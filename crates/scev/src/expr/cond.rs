@@ -2,6 +2,7 @@
 
 use cranelift_codegen::ir::Type;
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
+use cranelift_codegen::ir::types::I64;
 
 use super::polynomial::Terms;
 use super::{BinOp, Expr, Exprs, Kind};
@@ -144,6 +145,13 @@ impl Exprs {
             }
         }
         let (cond, then, otherwise) = test;
+        // A wrap-around is no exception if the later form gives the first value too.
+        if self.tests_iteration(cond)
+            && !self.can_trap(otherwise)
+            && self.on_tested_iteration(otherwise, cond) == Some(then)
+        {
+            return otherwise;
+        }
         // What both arms add stands outside, so that `c ? x + 1 : x` is seen as a step of `x`.
         let shared: Terms = self
             .terms(then)
@@ -186,6 +194,19 @@ impl Exprs {
         Some((!outcome, [picks_constant.with_outcome(outcome), rest]))
     }
 
+    /// Whether `cond` picks out one iteration of a loop, as the test of a wrap-around does.
+    pub(super) fn tests_iteration(&self, cond: Cond) -> bool {
+        cond.cc == IntCC::Equal
+            && self.ty(cond.lhs) == I64
+            && matches!(self.kind(cond.lhs), Kind::Iteration(_))
+            && self.as_const(cond.rhs).is_some()
+    }
+
+    fn on_tested_iteration(&mut self, e: Expr, cond: Cond) -> Option<Expr> {
+        let (l, _) = self.as_counter(cond.lhs)?;
+        self.at_iteration(e, l, cond.rhs)
+    }
+
     /// Compares the operands of two like extensions, or of one and a constant that fits.
     fn narrowed(&mut self, cond: Cond) -> Option<Cond> {
         let (lhs, signed) = match self.kind(cond.lhs) {
@@ -211,6 +232,10 @@ impl Exprs {
                 let if_false = int::compare(cond.cc, self.as_const(otherwise)?, c);
                 (if_true != if_false).then_some(inner.with_outcome(if_true))
             }
+            Kind::Sum {
+                constant: 0,
+                terms: &[(-1, x)],
+            } if cond.is_equality() => Some(Cond::new(cond.cc, x, self.neg(cond.rhs))),
             Kind::Sum { constant, .. } if constant != 0 && cond.is_equality() => {
                 let moved = constant.wrapping_neg();
                 Some(Cond::new(

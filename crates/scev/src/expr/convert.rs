@@ -95,7 +95,7 @@ impl Exprs {
                 cond,
                 then,
                 otherwise,
-            } if self.are_constants(then, otherwise) => {
+            } if self.are_constants(then, otherwise) || self.tests_iteration(cond) => {
                 let (then, otherwise) = (self.trunc(then, to), self.trunc(otherwise, to));
                 return self.select(cond, then, otherwise);
             }

@@ -70,7 +70,10 @@ impl Printer<'_> {
             .terms(e)
             .map(|(c, m)| (c, self.exprs.factors(m)))
             .collect();
-        terms.sort_by_key(|term| term.0 < 0);
+        terms.sort_by_cached_key(|(c, factors)| {
+            let ranks: Vec<_> = factors.iter().map(|&x| self.exprs.rank(x)).collect();
+            (*c < 0, ranks)
+        });
         match self.exprs.constant_term(e) {
             0 => {}
             c if terms.iter().all(|term| term.0 < 0) => terms.insert(0, (c, Factors::new())),
@@ -128,7 +131,13 @@ impl Printer<'_> {
             others.extend(operands.into_iter().flatten());
             return self.sum(f, &others, true);
         }
-        for (k, operand) in operands.into_iter().enumerate() {
+        for (k, mut operand) in operands.into_iter().enumerate() {
+            if operand
+                .iter()
+                .any(|(c, factors)| *c > 0 && !factors.is_empty())
+            {
+                operand.sort_by_key(|(_, factors)| factors.is_empty());
+            }
             f.write_str(if k == 0 { "{" } else { ",+," })?;
             self.polynomial(f, operand)?;
         }

@@ -121,8 +121,9 @@ impl Exprs {
                 let (min, minus_one) = (self.constant(ty, int::smin(ty)), self.constant(ty, -1));
                 let is_min = self.boolean(I8, Cond::new(IntCC::Equal, a, min));
                 let is_zero = self.truth(b).negated();
-                let is_zero = self.boolean(I8, is_zero);
-                let traps = self.select(Cond::new(IntCC::Equal, b, minus_one), is_min, is_zero);
+                let (yes, no) = (self.constant(I8, 1), self.constant(I8, 0));
+                let overflows = self.select(Cond::new(IntCC::Equal, b, minus_one), is_min, no);
+                let traps = self.select(is_zero, yes, overflows);
                 Some(self.truth(traps))
             }
             _ => None,

@@ -39,7 +39,8 @@ impl Knowledge<'_> {
         }
         let ty = self.exprs.ty(e);
         let (stem, c) = self.exprs.split_constant(e);
-        // `!=` only trims an end, so it waits for the facts that set the ends.
+        // `!=` only trims an end, so it waits for the facts that set the ends. One trim can allow
+        // another, so they go there and back.
         let mut unequal: SmallVec<[(Cond, Range); 2]> = SmallVec::new();
         let apply = |range: Range, offset: i64, cond, other| {
             let ahead = offset.wrapping_sub(c);
@@ -69,9 +70,12 @@ impl Knowledge<'_> {
                 None => {}
             }
         }
-        unequal.into_iter().fold(range, |range, (cond, other)| {
-            apply(range, self.exprs.constant_term(cond.lhs), cond, other)
-        })
+        unequal
+            .iter()
+            .chain(unequal.iter().rev().skip(1))
+            .fold(range, |range, &(cond, other)| {
+                apply(range, self.exprs.constant_term(cond.lhs), cond, other)
+            })
     }
 
     /// `cond` with the range of its right side.
