@@ -17,7 +17,7 @@ pub struct Program {
     pub body: Vec<Stmt>,
     /// Live at every return. The first is returned if it is a scalar; the rest go to the context.
     pub results: Vec<Var>,
-    /// Variables that need stack maps.
+    /// Variables that need stack maps. With any, calls also get debug tags.
     pub traced: Vec<Var>,
     pub memory: Memory,
     pub spelling: Spelling,
@@ -267,8 +267,8 @@ pub enum Op {
     Lane(u8),
     /// A call of the host with one `i64`.
     Call,
-    /// A `fence`, then the argument.
-    Fence,
+    /// The argument, then a `fence`, a `sequence_point` or an `atomic_rmw` of the context.
+    Barrier(Opcode),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -133,7 +133,7 @@ impl Checker {
         let result = self
             .batch([Dice::from_seed(seed)].into_iter(), &mut machine)?
             .remove(0);
-        Ok(self.transcript(&subject, result.err(), &machine))
+        Ok(self.transcript(&subject, result, &machine))
     }
 
     /// [`Checker::show`] for a [`Failure::filetest`].
@@ -146,7 +146,7 @@ impl Checker {
             !result.as_ref().is_ok_and(|coverage| coverage.discarded > 0),
             "the original has no defined result for this input"
         );
-        Ok(self.transcript(&subject, result.err(), &machine))
+        Ok(self.transcript(&subject, result, &machine))
     }
 
     fn batch(
@@ -242,7 +242,7 @@ impl Checker {
     fn transcript(
         &self,
         subject: &Subject,
-        fault: Option<Box<Fault>>,
+        result: Result<Coverage, Box<Fault>>,
         machine: &Machine,
     ) -> (String, Option<Fault>) {
         let mut lines = vec![format!("; original\n{}", subject.func)];
@@ -251,17 +251,25 @@ impl Checker {
             lines.extend(remarks.iter().map(|remark| format!("; remark: {remark}")));
         }
         let at = Addresses::of(machine);
-        let input = fault
-            .as_ref()
-            .and_then(|fault| fault.input.as_ref())
-            .map(|input| without_unused_data(subject, input, at));
+        let input = result.as_ref().err().and_then(|fault| fault.input.as_ref());
+        let input = input.map(|input| without_unused_data(subject, input, at));
         lines.extend(casefile::describe(&subject.facts, input.as_ref(), at));
-        lines.push(
-            fault
-                .as_ref()
-                .map_or("; agrees".into(), |fault| format!("; {fault}")),
-        );
-        (lines.join("\n"), fault.map(|fault| *fault))
+        match &result {
+            Ok(coverage) => {
+                lines.extend(
+                    coverage
+                        .unsupported
+                        .iter()
+                        .map(|cause| format!("; on the model only: {cause}")),
+                );
+                lines.push(format!(
+                    "; agrees on {} inputs, with {} discarded",
+                    coverage.compared, coverage.discarded
+                ));
+            }
+            Err(fault) => lines.push(format!("; {fault}")),
+        }
+        (lines.join("\n"), result.err().map(|fault| *fault))
     }
 }
 

@@ -130,7 +130,7 @@ pub fn breach(
             .take_while(|(a, b)| a == b)
             .count();
         return Some(format!(
-            "call or fence {same} differs in its argument, in the memory that it sees, or in being made"
+            "call or other barrier {same} differs in its argument, in the memory that it sees, or in being made"
         ));
     }
     if subject.facts.volatile && original.accesses != optimised.accesses {

@@ -66,7 +66,7 @@ impl Fault {
 }
 
 /// What a program that passed has exercised.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Coverage {
     pub applied: Transforms,
     pub executed: Transforms,
@@ -75,8 +75,8 @@ pub struct Coverage {
     pub endless: usize,
     pub discarded: usize,
     pub predictions: usize,
-    /// Stock Cranelift cannot compile it for this target, so only the model ran it.
-    pub unsupported: bool,
+    /// Why stock Cranelift cannot compile it for this target. Then only the model ran it.
+    pub unsupported: Option<String>,
 }
 
 /// A function that has passed on the model, and awaits the machine.
@@ -251,6 +251,7 @@ pub fn on_machine(
     let outcomes = match outcomes {
         Ok(outcomes) => outcomes,
         Err(error) => {
+            let error = error.lines().take(3).collect::<Vec<_>>().join(" ");
             let mut context = cranelift_codegen::Context::for_function(source.clone());
             if let Err(errors) = context.verify(machine.isa()) {
                 return Err(Fault::new(
@@ -266,15 +267,11 @@ pub fn on_machine(
             }) != Ok(true)
             {
                 return Ok(Coverage {
-                    unsupported: true,
-                    ..pending.coverage
+                    unsupported: Some(error),
+                    ..pending.coverage.clone()
                 });
             }
-            return Err(Fault::new(
-                Kind::Uncompilable,
-                error.lines().take(3).collect::<Vec<_>>().join(" "),
-                None,
-            ));
+            return Err(Fault::new(Kind::Uncompilable, error, None));
         }
     };
     for ((input, original), pair) in pending.trials.iter().zip(outcomes.chunks(2)) {
@@ -292,7 +289,7 @@ pub fn on_machine(
             return Err(Fault::new(Kind::Machine, detail, Some(input)));
         }
     }
-    Ok(pending.coverage)
+    Ok(pending.coverage.clone())
 }
 
 /// Every check of `subject` on one input, or on none.

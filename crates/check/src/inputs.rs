@@ -6,6 +6,7 @@
 use crate::Dice;
 use crate::ast::{Array, Expr, Home, Op, Program, Regions, Role, Test};
 use crate::context::{self, ARRAYS, Cell};
+use crate::generate::MOST_TRIPS;
 use crate::lower::Lowered;
 use crate::model::{self, Model, Observer, Stop, ops};
 use crate::subject::{Addresses, DATA_SIZE, Input};
@@ -441,6 +442,8 @@ impl Chooser<'_> {
 fn trips(dice: &mut Dice, most: i64) -> i64 {
     match dice.below(10) {
         0 => dice.range(0, 2),
+        // Enough to overflow a narrow partial sum, or to use up a bounded fast loop.
+        3 if most == MOST_TRIPS && dice.percent(20) => dice.range(250, 1300),
         1 | 2 => dice.range(0, most.min(20)),
         _ => dice.range(most / 4, most),
     }

@@ -21,13 +21,15 @@ pub fn flaw(original: &Function, optimised: &Function, isa: &dyn TargetIsa) -> O
     }
     let is_copy = |call, source| {
         original.srcloc(source) == optimised.srcloc(call)
+            && original.dfg.insts[source].opcode() == optimised.dfg.insts[call].opcode()
+            && original.debug_tags.get(source) == optimised.debug_tags.get(call)
             && original.dfg.user_stack_map_entries(source)
                 == optimised.dfg.user_stack_map_entries(call)
     };
     let stray =
         calls(optimised).find(|&call| !calls(original).any(|source| is_copy(call, source)))?;
     Some(format!(
-        "{stray} has lost its stack map or its source location"
+        "{stray} has lost its stack map, its handlers, its debug tags or its source location"
     ))
 }
 

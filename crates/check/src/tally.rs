@@ -45,7 +45,7 @@ impl Tally {
                 return self.failures.insert(at, failure);
             }
         };
-        self.unsupported += usize::from(coverage.unsupported);
+        self.unsupported += usize::from(coverage.unsupported.is_some());
         self.unexercised += usize::from(coverage.compared == 0);
         self.compared += coverage.compared;
         self.trapped += coverage.trapped;

@@ -245,7 +245,7 @@ fn spectre_guard_turned_into_a_select() {
 
 #[test]
 fn dropped_fence() {
-    assert_caught(Kind::Forbidden, "fence", |c, _, data| {
+    assert_caught(Kind::Forbidden, "barrier", |c, _, data| {
         if data.opcode() == Opcode::Fence {
             c.remove_inst();
         }

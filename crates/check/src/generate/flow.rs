@@ -105,7 +105,8 @@ impl Generator<'_> {
             }
             2 => {
                 let ty = self.data_type();
-                let value = Expr::new(ty, Op::Fence, [self.value(ty, 1)]);
+                let barrier = Op::Barrier(self.dice.pick(&[Fence, SequencePoint, AtomicRmw]));
+                let value = Expr::new(ty, barrier, [self.value(ty, 1)]);
                 vec![Stmt::Store(self.place(ty, true), value)]
             }
             _ => {

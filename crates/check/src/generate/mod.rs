@@ -18,8 +18,8 @@ use cranelift_codegen::ir::types::{F32, F64, I8, I16, I32, I64};
 const INTEGERS: [Type; 6] = [I8, I16, I32, I32, I32, I64];
 const SCALARS: [Type; 10] = [I8, I8, I16, I32, I32, I32, I64, F32, F32, F64];
 
-/// The most iterations of a loop that stands alone.
-const MOST_TRIPS: i64 = 150;
+/// The most iterations of a loop that stands alone, on all but a few inputs.
+pub const MOST_TRIPS: i64 = 150;
 
 struct Generator<'a> {
     dice: &'a mut Dice,

@@ -9,8 +9,8 @@ use crate::context::{Cell, HOST};
 use crate::subject::{Facts, Subject};
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{
-    AbiParam, Block, ExtFuncData, ExternalName, FuncRef, Function, Inst, InstBuilder, Signature,
-    SourceLoc, StackSlot, UserFuncName, Value,
+    AbiParam, Block, DebugTag, ExtFuncData, ExternalName, FuncRef, Function, Inst, InstBuilder,
+    Signature, SourceLoc, StackSlot, UserFuncName, Value,
 };
 use cranelift_codegen::isa::{CallConv, TargetIsa};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Variable};
@@ -164,6 +164,12 @@ impl Lowering<'_> {
     fn call(&mut self, argument: Value) -> Value {
         let host = self.host();
         let call = self.b.ins().call(host, &[self.context, argument]);
+        if !self.program.traced.is_empty() {
+            self.b
+                .func
+                .debug_tags
+                .set(call, [DebugTag::User(self.locations)]);
+        }
         self.b.inst_results(call)[0]
     }
 

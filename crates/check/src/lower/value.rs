@@ -2,9 +2,12 @@
 
 use super::Lowering;
 use crate::ast::{Expr, Op};
+use crate::context::Cell;
 use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
-use cranelift_codegen::ir::types::{F32, F64, I64, I128};
-use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Opcode, TrapCode, Type, Value};
+use cranelift_codegen::ir::types::{F32, F64, I64, I128, INVALID};
+use cranelift_codegen::ir::{
+    AtomicRmwOp, InstBuilder, MemFlagsData, Opcode, TrapCode, Type, Value,
+};
 
 impl Lowering<'_> {
     pub(super) fn value(&mut self, e: &Expr) -> Value {
@@ -23,8 +26,19 @@ impl Lowering<'_> {
             Op::Fcmp(cc) => self.b.ins().fcmp(cc, args[0], args[1]),
             Op::Lane(lane) => self.b.ins().extractlane(args[0], lane),
             Op::Call => self.call(args[0]),
-            Op::Fence => {
-                self.b.ins().fence();
+            Op::Barrier(Opcode::AtomicRmw) => {
+                let (flags, one) = (self.cell_flags(Cell::Log), self.constant(I64, 1));
+                let log = self
+                    .b
+                    .ins()
+                    .iadd_imm_u(self.context, Cell::Log.offset() as i64);
+                self.b
+                    .ins()
+                    .atomic_rmw(I64, flags, AtomicRmwOp::Add, log, one);
+                args[0]
+            }
+            Op::Barrier(opcode) => {
+                self.b.ins().NullAry(opcode, INVALID);
                 args[0]
             }
             Op::Plain(Opcode::Bitcast) => self.b.ins().bitcast(e.ty, MemFlagsData::new(), args[0]),

@@ -21,6 +21,8 @@ fn is_arithmetic(opcode: Opcode) -> bool {
             | Nearest
             | Fpromote
             | Fdemote
+            | FvpromoteLow
+            | Fvdemote
     )
 }
 
@@ -60,6 +62,12 @@ pub fn propagate(
             };
             match lane(result, to.lane_bits(), n) == quiet {
                 false => 0,
+                // Where rounding is a library call, a signalling NaN can come back as it went in.
+                true if matches!(opcode, Ceil | Floor | Trunc | Nearest)
+                    && lane(args[0], bits, n) & quiet != quiet =>
+                {
+                    !quiet | quiet & quiet.wrapping_neg()
+                }
                 true if lanes(n).any(is_odd) => !quiet,
                 true => sign,
             }

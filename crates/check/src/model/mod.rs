@@ -10,8 +10,8 @@ use crate::subject::{self, Addresses, DATA_SIZE, Input, Subject};
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
 use cranelift_codegen::ir::types::{I8, I8X16, I16, I32, INVALID};
 use cranelift_codegen::ir::{
-    Block, BlockArg, BlockCall, Function, GlobalValueData, Inst, InstructionData, MemFlags, Opcode,
-    SourceLoc, TrapCode, Type, Value,
+    AtomicRmwOp, Block, BlockArg, BlockCall, Function, GlobalValueData, Inst, InstructionData,
+    MemFlags, Opcode, SourceLoc, TrapCode, Type, Value,
 };
 use memory::{Access, Memory};
 use ops::{Refusal, gather, lane, ones, signed};
@@ -54,7 +54,7 @@ pub struct Run {
     /// The last instruction of the function itself that ran, and its source location.
     pub last: (Inst, SourceLoc),
     pub memory: Memory,
-    /// For each call and fence, a hash of its arguments and of memory.
+    /// For each call, fence, sequence point and atomic, a hash of its arguments and of memory.
     pub barriers: Vec<u64>,
     /// A hash of the sequence of accesses to the data buffer.
     pub accesses: u64,
@@ -454,10 +454,21 @@ impl Interpreter {
                 opcode: Opcode::Nop,
             } => return Ok(()),
             Data::NullAry {
-                opcode: Opcode::Fence,
+                opcode: Opcode::Fence | Opcode::SequencePoint,
             } => {
                 self.run.barriers.push(self.run.memory.digest);
                 return Ok(());
+            }
+            Data::AtomicRmw {
+                op: AtomicRmwOp::Add,
+                flags,
+                ..
+            } => {
+                self.run.barriers.push(self.run.memory.digest);
+                let access = self.access(code, step, operands[0], 0, flags, to.bits(), observer)?;
+                let (old, _) = self.run.memory.load(access)?;
+                self.run.memory.store(access, old + b, 0)?;
+                old
             }
             Data::IntAddTrap { code, .. } => match ops::overflowing(opcode, a, b, to.bits()) {
                 Some((sum, false)) => sum,
