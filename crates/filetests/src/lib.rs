@@ -1,1 +1,17 @@
-//! Filetest runner for clif-loopopt.
+//! CLIF files for clif-loopopt: reads them, writes them back optimised, and runs them as tests in
+//! the format of Cranelift's `clif-util`.
+
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+mod execute;
+mod file;
+mod machine_code;
+mod pass;
+mod runner;
+
+pub use execute::{Answer, execute};
+pub use file::{File, Unit};
+pub use machine_code::MachineCode;
+pub use pass::{Optimized, Pass};
+pub use runner::{Options, Report, Verdict, find_tests, test_file};

@@ -9,7 +9,7 @@ pub use buffers::page_size;
 
 use crate::job::Outcome;
 use crate::program::Program;
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use buffers::Buffers;
 use cranelift_codegen::isa::{OwnedTargetIsa, TargetIsa};
 use jit::Jit;
@@ -36,20 +36,23 @@ pub fn can_run(isa: &dyn TargetIsa) -> Result<(), String> {
 /// The host, as a place to run programs.
 pub struct Native {
     host: OwnedTargetIsa,
-    buffers: Buffers,
+    /// Under a limit on address space there are none, and calls that need none still run.
+    buffers: Result<Buffers>,
 }
 
 impl Native {
     pub fn new() -> Result<Native> {
         Ok(Native {
             host: crate::isa(None, &[])?,
-            buffers: Buffers::reserve()?,
+            buffers: Buffers::reserve(),
         })
     }
 
     /// The address of buffer 0.
     pub fn first_buffer(&self) -> u64 {
-        self.buffers.start(0) as u64
+        self.buffers
+            .as_ref()
+            .map_or(0, |buffers| buffers.start(0) as u64)
     }
 
     /// Makes each of the program's calls.
@@ -59,7 +62,11 @@ impl Native {
         })?;
         let mut outcomes = Vec::new();
         for entry in &program.entries {
-            self.buffers.fill(&entry.call.memory)?;
+            let memory = &entry.call.memory;
+            match &mut self.buffers {
+                Ok(buffers) => buffers.fill(memory)?,
+                Err(cause) => ensure!(memory.is_empty(), "{cause:#}"),
+            }
             let mut slots = entry.slots.clone();
             let [trampoline, callee] =
                 [entry.trampoline, entry.call.function].map(|i| jit.addresses[i]);
@@ -69,7 +76,10 @@ impl Native {
             let stop = unsafe { signals::call(trampoline, callee, &mut slots, time_limit)? };
             outcomes.push(Outcome {
                 end: program.end(entry.call, stop, &slots, &jit.addresses),
-                memory: self.buffers.read(entry.call.memory.len()),
+                memory: self
+                    .buffers
+                    .as_ref()
+                    .map_or(Vec::new(), |buffers| buffers.read(memory.len())),
             });
         }
         Ok(outcomes)

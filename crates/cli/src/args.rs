@@ -1,0 +1,116 @@
+//! The command line.
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, ValueEnum};
+use clif_loopopt::{Config, Transform};
+use clif_loopopt_filetests::Pass;
+use std::path::PathBuf;
+
+/// Analyses, optimises, compiles, runs and tests the loops of Cranelift IR.
+#[derive(Parser)]
+#[command(name = "clif-loopopt", version)]
+pub enum Command {
+    /// Print the optimised CLIF
+    Opt {
+        #[command(flatten)]
+        input: Input,
+    },
+    /// Print each loop's trip counts and each value's recurrence
+    Analyze {
+        /// Draw the control-flow graphs for Graphviz instead
+        #[arg(long)]
+        dot: bool,
+        /// A file of CLIF, or - for standard input
+        file: PathBuf,
+    },
+    /// Compile each function, and print its size
+    Compile {
+        /// Print the machine code too
+        #[arg(short = 'D', long)]
+        disasm: bool,
+        #[command(flatten)]
+        input: Input,
+    },
+    /// Execute the `; run:`, `; print:` and `; trap:` lines
+    Run {
+        #[command(flatten)]
+        input: Input,
+    },
+    /// Run filetests
+    Test(Test),
+}
+
+/// A file, and how to optimise it.
+#[derive(Args)]
+pub struct Input {
+    /// The target [default: the host with all its features]
+    #[arg(long, value_name = "TRIPLE FEATURE...")]
+    pub target: Option<String>,
+    /// A Cranelift setting, applied after opt_level=speed and the file's own
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    pub settings: Vec<String>,
+    #[command(flatten)]
+    pub pass: PassArgs,
+    /// Say on standard error what was done to each loop, or why not
+    #[arg(long, value_name = "FORMAT", num_args = 0..=1, require_equals = true, default_missing_value = "text")]
+    pub remarks: Option<RemarkFormat>,
+    /// A file of CLIF, or - for standard input
+    pub file: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Test {
+    /// Keep only the `target` lines of this architecture, and add these features to `test run`
+    #[arg(long, value_name = "TRIPLE FEATURE...")]
+    pub target: Option<String>,
+    /// A Cranelift setting for `test run`, applied after the file's own
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    pub settings: Vec<String>,
+    #[command(flatten)]
+    pub pass: PassArgs,
+    /// Rewrite `precise-output` expectations, as CRANELIFT_TEST_BLESS=1 does
+    #[arg(long)]
+    pub bless: bool,
+    /// List every test with its result
+    #[arg(short, long)]
+    pub verbose: bool,
+    /// Files, and directories to search for *.clif
+    #[arg(required = true, value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct PassArgs {
+    /// Switch off a transform
+    #[arg(long, value_name = "TRANSFORM", value_delimiter = ',', value_parser = transform())]
+    disable: Vec<Transform>,
+    /// Leave the pass out, to see what stock Cranelift does
+    #[arg(long)]
+    stock: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum RemarkFormat {
+    Text,
+    /// One object per line
+    Json,
+}
+
+impl PassArgs {
+    pub fn pass(&self) -> Pass {
+        let config = self
+            .disable
+            .iter()
+            .copied()
+            .fold(Config::default(), Config::without);
+        Pass {
+            config,
+            stock: self.stock,
+        }
+    }
+}
+
+fn transform() -> impl TypedValueParser<Value = Transform> {
+    PossibleValuesParser::new(Transform::all().map(Transform::name))
+        .try_map(|name| name.parse::<Transform>())
+}

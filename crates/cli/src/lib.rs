@@ -1,1 +1,0 @@
-//! The clif-loopopt command.

@@ -1,0 +1,356 @@
+//! The command, as scripts use it.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+const SUM: &str = "function %sum(i32) -> i32 {
+block0(v0: i32):
+    v1 = iconst.i32 0
+    jump block1(v1, v1)
+
+block1(v2: i32, v3: i32):
+    v4 = imul v2, v2
+    v5 = bxor v3, v4
+    v6 = iconst.i32 1
+    v7 = iadd v2, v6
+    v8 = icmp ult v7, v0
+    brif v8, block1(v7, v5), block2
+
+block2:
+    return v5
+}
+";
+
+struct Ran {
+    code: Option<i32>,
+    out: String,
+    err: String,
+}
+
+fn run_command(command: &mut Command, input: &[u8]) -> Ran {
+    let piped = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    let mut child = piped.spawn().unwrap();
+    // A command that rejects its arguments does not read.
+    let _ = child.stdin.take().unwrap().write_all(input);
+    let output = child.wait_with_output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Ran {
+        code: output.status.code(),
+        out: text(output.stdout),
+        err: text(output.stderr),
+    }
+}
+
+fn command(args: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_clif-loopopt"));
+    command.args(args).env_remove("CRANELIFT_TEST_BLESS");
+    command
+}
+
+fn run(args: &[&str], input: &str) -> Ran {
+    run_command(&mut command(args), input.as_bytes())
+}
+
+#[track_caller]
+fn succeed(args: &[&str], input: &str) -> String {
+    let ran = run(args, input);
+    assert_eq!(ran.code, Some(0), "{}", ran.err);
+    ran.out
+}
+
+#[track_caller]
+fn assert_rejected(ran: &Ran, cause: &str) {
+    assert!(matches!(ran.code, Some(1 | 2)), "{:?}", ran.code);
+    assert!(
+        ran.err.contains(cause) && !ran.err.contains("panicked"),
+        "{}",
+        ran.err
+    );
+    assert_eq!(ran.out, "");
+}
+
+#[test]
+fn opt_keeps_names_and_order_and_adds_no_header() {
+    let input = [
+        SUM,
+        &SUM.replace("%sum", "u3:4"),
+        &SUM.replace("%sum", "%a"),
+    ]
+    .concat();
+    let output = succeed(&["opt", "-"], &input);
+    assert!(output.starts_with("function %sum"));
+    let functions = cranelift_reader::parse_functions(&output).unwrap();
+    let names: Vec<_> = functions.iter().map(|func| func.name.to_string()).collect();
+    assert_eq!(names, ["%sum", "u3:4", "%a"]);
+}
+
+#[test]
+fn opt_narrows_the_header_and_keeps_the_calls() {
+    let header = "test run\ntest analyze\ntest optimize precise-output\nset enable_pinned_reg\ntarget x86_64\ntarget riscv64\n";
+    let input = format!("{header}{SUM}; check: imul\n; run: %sum(4) == 12\n; print: %sum(3)\n");
+    let args = [
+        "opt",
+        "--target",
+        "aarch64 has_lse",
+        "--set",
+        "has_fp16=true",
+        "--set",
+        "enable_verifier=false",
+        "-",
+    ];
+    let output = succeed(&args, &input);
+    let header = "test run\ntest optimize\nset enable_pinned_reg\nset opt_level=speed\nset enable_verifier=false\ntarget aarch64 has_lse has_fp16\n\nfunction";
+    assert!(output.starts_with(header), "{output}");
+    assert!(
+        output.ends_with("}\n; run: %sum(4) == 12\n; print: %sum(3)\n"),
+        "{output}"
+    );
+    assert_eq!(
+        succeed(&["run", "--stock", "-"], &succeed(&["opt", "-"], &input)),
+        "%sum(3) -> 5\n"
+    );
+}
+
+#[test]
+fn opt_keeps_what_cranelifts_printer_loses() {
+    let input = "function %f(i64) -> i8 {
+        gv0 = symbol colocated u1:7+1 ; embedder: constant gv0 = i16 0x0902
+    block0(v0: i64):
+        jump block2
+    block1:
+        return v4
+    block2:
+        v1 = symbol_value.i64 gv0
+        v2 -> v1
+        v3 = iadd.i64 v2, v0
+        @00ab v4 = load.i8 v3 ; embedder: volatile
+        jump block1
+    }
+    ; run: %f(0) == 9";
+    let output = succeed(&["opt", "-"], input);
+    for kept in [
+        "symbol colocated u1:7+1",
+        "@00ab",
+        "v3\n    ; embedder: volatile",
+        "gv0 = i8 2 9",
+    ] {
+        assert!(output.contains(kept), "{output}");
+    }
+    assert_eq!(succeed(&["opt", "-"], &output), output);
+    succeed(&["run", "-"], &output);
+}
+
+#[test]
+fn opt_passes_dynamic_vectors_through() {
+    let input = "function %f(i32) -> i32x4 {
+    gv0 = dyn_scale_target_const.i32x4
+    dt0 = i32x4*gv0
+block0(v0: i32):
+    v1 = splat.dt0 v0
+    v2 = extract_vector v1, 0
+    return v2
+}
+";
+    assert_eq!(succeed(&["opt", "--target", "aarch64", "-"], input), input);
+}
+
+#[test]
+fn line_endings_and_tabs_change_nothing() {
+    let input = format!("test run\ntarget x86_64\n{SUM}; print: %sum(4)\n");
+    for subcommand in ["opt", "analyze", "run", "compile"] {
+        let expected = succeed(&[subcommand, "-"], &input);
+        for variant in [
+            input.replace('\n', "\r\n"),
+            input.replace(' ', "\t"),
+            input.trim_end().to_owned(),
+        ] {
+            assert_eq!(succeed(&[subcommand, "-"], &variant), expected);
+        }
+    }
+}
+
+#[test]
+fn analyze_prints_and_draws_recurrences_and_counts() {
+    let report = succeed(&["analyze", "-"], SUM);
+    assert!(
+        report.contains("v7 = {1,+,1}<block1>") && report.contains("trip count"),
+        "{report}"
+    );
+
+    let graph = succeed(&["analyze", "--dot", "-"], &SUM.repeat(2));
+    for part in [
+        "subgraph cluster_f1_block1 {",
+        "loop block1\\lback edges: ",
+        "; v7 = {1,+,1}<block1>\\l",
+        "f0_block1 -> f0_block1 [style=dashed]\n",
+        "f1_block1 -> f1_block2\n",
+    ] {
+        assert!(graph.contains(part), "{graph}");
+    }
+    assert_eq!(graph.matches("{\n").count(), graph.matches("\n}").count());
+}
+
+#[test]
+fn compile_disassembles_on_request() {
+    let plain = succeed(&["compile", "--stock", "--target", "aarch64", "-"], SUM);
+    assert!(
+        plain.starts_with("function %sum: ") && plain.ends_with(" bytes\n"),
+        "{plain}"
+    );
+    for (target, multiply) in [
+        ("x86_64", "imull"),
+        ("aarch64", "mul w"),
+        ("riscv64", "mulw"),
+    ] {
+        let code = succeed(&["compile", "-D", "--stock", "--target", target, "-"], SUM);
+        assert!(code.contains(multiply), "{code}");
+    }
+}
+
+#[test]
+fn run_reports_each_wrong_call() {
+    let ran = run(
+        &["run", "-"],
+        &format!("{SUM}; run: %sum(4) == 1\n; run: %sum(4) == 12\n"),
+    );
+    assert_rejected(
+        &ran,
+        "<stdin>:17: `run: %sum(4) == 1` failed: got 12\nerror: 1 of 2 calls failed",
+    );
+}
+
+#[test]
+fn bad_input_gets_file_line_and_cause() {
+    let cases = [
+        (
+            SUM.replace("bxor", "bxr"),
+            "<stdin>:8: Unknown opcode: 'bxr'",
+        ),
+        (
+            SUM.replace("v3, v4", "v3, v7"),
+            "<stdin>:8: uses value v7 from non-dominating inst",
+        ),
+        (SUM.replace("return v5", "return v8"), "<stdin>:15: "),
+        (SUM.replace("block2\n", "block3\n"), "<stdin>:12: "),
+        (SUM.replace('}', ""), "expected block header"),
+        (
+            "\nfunction %f() {\n}".to_owned(),
+            "<stdin>:2: %f has no blocks",
+        ),
+        (
+            SUM.replace('\n', "\r"),
+            "<stdin>:1: a carriage return without",
+        ),
+        (
+            SUM.replace("v6", "v4000000000"),
+            "<stdin>:9: the number of `v4000000000` is above",
+        ),
+        ("target z80".to_owned(), "<stdin>:1: "),
+    ];
+    for subcommand in ["opt", "analyze", "compile", "run"] {
+        for (input, cause) in &cases {
+            assert_rejected(&run(&[subcommand, "-"], input), cause);
+        }
+        assert_rejected(
+            &run(&[subcommand, "absent.clif"], ""),
+            "cannot read absent.clif",
+        );
+        assert_rejected(
+            &run_command(&mut command(&[subcommand, "-"]), b"\xff\xfe"),
+            "UTF-8",
+        );
+    }
+    // Cranelift's back end panics on this.
+    let wide = "\nfunction %f(i128) system_v {\nblock0(v0: i128):\nreturn\n}";
+    assert_rejected(
+        &run(&["compile", "--target", "x86_64", "-"], wide),
+        "<stdin>:2: cannot compile %f",
+    );
+}
+
+#[test]
+fn bad_options_are_named() {
+    for (option, value, cause) in [
+        ("--target", "z80", "unknown target `z80`"),
+        ("--target", "", "the target is empty"),
+        (
+            "--target",
+            "aarch64 has_avx",
+            "cannot apply `has_avx` to aarch64",
+        ),
+        ("--set", "opt_level=fast", "cannot apply `opt_level=fast`"),
+        ("--disable", "unrol", "invalid value 'unrol'"),
+    ] {
+        for subcommand in ["opt", "test"] {
+            assert_rejected(&run(&[subcommand, option, value, "-"], SUM), cause);
+        }
+    }
+}
+
+#[test]
+fn test_searches_directories_and_counts() {
+    let directory = tempfile::tempdir().unwrap();
+    let write = |name, text: &str| std::fs::write(directory.path().join(name), text).unwrap();
+    let test = || run(&["test", directory.path().to_str().unwrap()], "");
+    std::fs::create_dir(directory.path().join("below")).unwrap();
+    write(
+        "below/good.clif",
+        &format!("test run\n{SUM}; run: %sum(4) == 12"),
+    );
+    write(
+        "other.clif",
+        &format!("test run\ntarget s390x\n{SUM}; run: %sum(4) == 12"),
+    );
+    write("notes.txt", "not CLIF");
+    let ran = test();
+    let summary = "skipped 1: there is no way to run s390x code here\n\
+        tests: 1 passed, 0 failed, 1 skipped\n\
+        files: 1 passed, 0 failed, 1 skipped; 1 executed as machine code\n";
+    assert_eq!((ran.code, ran.out.as_str()), (Some(0), summary));
+
+    write("bad.clif", "not CLIF");
+    let ran = test();
+    assert_eq!(ran.code, Some(1));
+    assert!(
+        ran.out.contains("bad.clif:1: expected 'function'")
+            && ran.out.contains("1 passed, 1 failed"),
+        "{}",
+        ran.out
+    );
+    assert_rejected(&run(&["test", "absent"], ""), "absent");
+}
+
+#[test]
+fn a_missing_emulator_is_a_skip_except_in_ci() {
+    let foreign = if cfg!(target_arch = "aarch64") {
+        "riscv64"
+    } else {
+        "aarch64"
+    };
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("t.clif");
+    std::fs::write(
+        &path,
+        format!("test run\ntarget {foreign}\n{SUM}; run: %sum(4) == 12"),
+    )
+    .unwrap();
+    let mut bare = command(&["test", path.to_str().unwrap()]);
+    bare.env("PATH", directory.path());
+    let advice = format!("install Debian's qemu-user gcc-{foreign}-linux-gnu");
+
+    let ran = run_command(bare.env_remove("CI"), b"");
+    assert!(
+        ran.code == Some(0) && ran.out.contains(&advice) && ran.out.contains("0 failed, 1 skipped"),
+        "{}",
+        ran.out
+    );
+    let ran = run_command(bare.env("CI", "true"), b"");
+    assert!(
+        ran.code == Some(1) && ran.out.contains(&advice) && ran.out.contains("1 failed, 0 skipped"),
+        "{}",
+        ran.out
+    );
+}

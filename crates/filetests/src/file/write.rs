@@ -1,0 +1,167 @@
+//! Writes a file out again with its functions optimised, as text that stock Cranelift reads.
+
+use super::{Facts, File, Unit, facts};
+use crate::Optimized;
+use anyhow::{Context, Result};
+use clif_loopopt_exec::{catch_panic, symbol_name};
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::entities::AnyEntity;
+use cranelift_codegen::ir::{Block, Function, GlobalValueData, Inst, Value};
+use cranelift_codegen::isa::TargetIsa;
+use cranelift_codegen::settings;
+use cranelift_codegen::write::{FuncWriter, PlainWriter, decorate_function};
+use std::fmt::{self, Write};
+
+/// The tests that still hold once the functions have changed and their expectations are gone.
+const LASTING_TESTS: [&str; 4] = ["run", "interpret", "compile", "optimize"];
+
+impl File {
+    /// The file with `functions` in place of its own, and its header narrowed to `isa`.
+    ///
+    /// Calls stay, and so do the facts that bind. Other comments describe the old functions.
+    pub fn rewritten(&self, functions: &[Optimized], isa: &dyn TargetIsa) -> Result<String> {
+        let mut parts = Vec::new();
+        if !self.header.is_empty() {
+            parts.push(self.narrowed_header(isa)?);
+        }
+        for (unit, optimized) in self.units.iter().zip(functions) {
+            let mut text =
+                catch_panic(|| self.function_text(unit, &optimized.func)).with_context(|| {
+                    format!("{}: cannot print {}", self.at(unit.line()), unit.func.name)
+                })?;
+            for call in &unit.calls {
+                writeln!(text, "; {}", call.text)?;
+            }
+            parts.push(text);
+        }
+        let text = parts.join("\n");
+        // Cranelift's printer and its reader do not agree on everything.
+        File::parse("output", &text)
+            .and_then(|output| {
+                output
+                    .units
+                    .iter()
+                    .try_for_each(|unit| output.verify_unit(unit, isa.into()))
+            })
+            .with_context(|| format!("{}: the result would not read back", self.name))?;
+        Ok(text)
+    }
+
+    fn narrowed_header(&self, isa: &dyn TargetIsa) -> Result<String> {
+        let mut text = String::new();
+        for test in &self.header.tests {
+            if LASTING_TESTS.contains(&test.name.as_str()) {
+                writeln!(text, "test {}", test.name)?;
+            }
+        }
+        // The short name is the one that filetests use. It stands for System V.
+        let triple = isa.triple().to_string();
+        let endings = ["-unknown-linux-gnu", "-unknown-unknown-elf"];
+        let triple = endings
+            .iter()
+            .find_map(|ending| triple.strip_suffix(ending))
+            .unwrap_or(&triple);
+        let kept = self.header.settings_for(isa).iter().map(String::as_str);
+        let implied: Vec<_> = ["opt_level=none"].into_iter().chain(kept.clone()).collect();
+        let implied = clif_loopopt_exec::isa(Some(triple), &implied)?;
+        for setting in kept
+            .map(str::to_owned)
+            .chain(changes(implied.flags().iter(), isa.flags().iter()))
+        {
+            writeln!(text, "set {setting}")?;
+        }
+        let mut words = vec![triple.to_owned()];
+        words.extend(changes(implied.isa_flags(), isa.isa_flags()));
+        writeln!(text, "target {}", words.join(" "))?;
+        Ok(text)
+    }
+
+    fn function_text(&self, unit: &Unit, func: &Function) -> String {
+        if !func.dfg.dynamic_types.is_empty() {
+            // Cranelift cannot print these, so the function goes out as it came in.
+            let lines = self
+                .text
+                .lines()
+                .take(*unit.lines.end())
+                .skip(unit.line() - 1);
+            let code = lines.map(|line| line.split(';').next().unwrap_or_default().trim_end());
+            return code.flat_map(|line| [line, "\n"]).collect();
+        }
+        // The reader cannot infer a type through an alias.
+        let mut func = func.clone();
+        func.dfg.resolve_all_aliases();
+        let mut text = String::new();
+        decorate_function(&mut Writer(&unit.facts), &mut text, &func).expect("a string has room");
+        text
+    }
+}
+
+/// The words that turn the settings `from` into `to`.
+fn changes(
+    from: impl IntoIterator<Item = settings::Value>,
+    to: impl IntoIterator<Item = settings::Value>,
+) -> impl Iterator<Item = String> {
+    let changed = from
+        .into_iter()
+        .zip(to)
+        .filter(|(a, b)| a.value_string() != b.value_string());
+    changed.map(|(_, to)| match to.as_bool() {
+        Some(true) => to.name.to_owned(),
+        _ => format!("{}={}", to.name, to.value_string()),
+    })
+}
+
+/// Cranelift's printer, with facts as comments and with the real names of symbols.
+struct Writer<'a>(&'a Facts);
+
+impl Writer<'_> {
+    fn write_facts(&self, w: &mut dyn Write, entity: AnyEntity) -> fmt::Result {
+        let facts = self.0.binding(entity);
+        facts
+            .iter()
+            .try_for_each(|fact| writeln!(w, "    ; {} {fact}", facts::PREFIX))
+    }
+}
+
+impl FuncWriter for Writer<'_> {
+    fn write_block_header(
+        &mut self,
+        w: &mut dyn Write,
+        func: &Function,
+        block: Block,
+        indent: usize,
+    ) -> fmt::Result {
+        PlainWriter.write_block_header(w, func, block, indent)?;
+        self.write_facts(w, block.into())
+    }
+
+    fn write_instruction(
+        &mut self,
+        w: &mut dyn Write,
+        func: &Function,
+        aliases: &SecondaryMap<Value, Vec<Value>>,
+        inst: Inst,
+        indent: usize,
+    ) -> fmt::Result {
+        PlainWriter.write_instruction(w, func, aliases, inst, indent)?;
+        self.write_facts(w, inst.into())
+    }
+
+    fn write_entity_definition(
+        &mut self,
+        w: &mut dyn Write,
+        func: &Function,
+        entity: AnyEntity,
+        value: &dyn fmt::Display,
+    ) -> fmt::Result {
+        let mut value = value.to_string();
+        // Left alone, `u1:7` would come out as `userextname0`, which names nothing.
+        if let AnyEntity::GlobalValue(symbol) = entity
+            && let GlobalValueData::Symbol { name, .. } = &func.global_values[symbol]
+        {
+            value = value.replacen(&name.display(None).to_string(), &symbol_name(func, name), 1);
+        }
+        self.super_entity_definition(w, func, entity, &value)?;
+        self.write_facts(w, entity)
+    }
+}
