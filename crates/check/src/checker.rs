@@ -1,9 +1,9 @@
 //! Drives the checks: from seeds to programs, across threads, and from a failure to its report.
 
-use crate::examine::{self, Coverage, Fault, Kind, Pending};
+use crate::examine::{self, Coverage, Effort, Fault, Kind, Pending};
 use crate::generate::{Family, generate};
 use crate::lower::lower;
-use crate::model::{Model, Role};
+use crate::model::{Model, Role, Run};
 use crate::shrink::{Case, shrink};
 use crate::subject::{Addresses, Input, Subject};
 use crate::{Dice, Pass, STEP_LIMIT, Tally, casefile, inputs};
@@ -16,8 +16,8 @@ use std::sync::{Arc, Mutex};
 
 /// How many programs go to a machine at once. An emulator starts once for each batch.
 const BATCH: usize = 50;
-/// One program in this many is optimised twice, to see that the output is the same.
-const REPEAT_EVERY: usize = 16;
+/// One program in this many gets [`Effort::Careful`].
+const CAREFUL_EVERY: usize = 16;
 
 /// A program that failed a check, after shrinking.
 #[derive(Clone, Debug)]
@@ -182,7 +182,11 @@ impl Checker {
             &model,
             inputs,
             machine,
-            dice.below(REPEAT_EVERY) == 0,
+            if dice.below(CAREFUL_EVERY) == 0 {
+                Effort::Careful
+            } else {
+                Effort::Quick
+            },
         )
     }
 
@@ -199,8 +203,17 @@ impl Checker {
             program: generate(&mut dice, self.family),
             input: fault.input.clone(),
         };
+        let mut most_steps = usize::MAX;
         let mut fails = |case: &Case| {
             let subject = lower(&case.program, &*self.isa).subject;
+            // A loop that loses its test and runs on to a fault is shorter, but harder to follow.
+            let steps = case
+                .input
+                .as_ref()
+                .map_or(0, |input| run_original(&subject, input, at).steps);
+            if steps > most_steps {
+                return false;
+            }
             match examine::alone(&*self.pass, &subject, case.input.as_ref(), machine) {
                 // Two panics are the same fault only if they come from the same place.
                 Ok(Err(new))
@@ -211,8 +224,10 @@ impl Checker {
                 }
                 _ => return false,
             }
+            most_steps = 2 * steps;
             true
         };
+        fails(&case);
         let mut case = shrink(case, &mut fails);
         let subject = lower(&case.program, &*self.isa).subject;
         let tidy = Case {
@@ -277,10 +292,13 @@ fn origin(panic: &Fault) -> Option<&str> {
     panic.detail.split(": ").next()
 }
 
+fn run_original(subject: &Subject, input: &Input, at: Addresses) -> Run {
+    Model::new(subject, &subject.func, at).run(input, Role::Original, STEP_LIMIT, &mut ())
+}
+
 /// `input` with zeros in the data that the original does not touch.
 fn without_unused_data(subject: &Subject, input: &Input, at: Addresses) -> Input {
-    let run =
-        Model::new(subject, &subject.func, at).run(input, Role::Original, STEP_LIMIT, &mut ());
+    let run = run_original(subject, input, at);
     let data = input
         .data
         .iter()

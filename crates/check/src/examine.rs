@@ -4,12 +4,18 @@ use crate::compare::{self, Observed};
 use crate::context::HOST;
 use crate::model::{Model, Role, Run, Stop};
 use crate::subject::{Addresses, Input, Subject};
-use crate::{Pass, STEP_LIMIT, panics, structure};
+use crate::{Pass, STEP_LIMIT, panics, predict, structure};
 use clif_loopopt::{Outcome, Remark, Transforms};
 use clif_loopopt_exec::{Call, Data, Job, Machine};
 use cranelift_codegen::data_value::DataValue;
 use cranelift_codegen::ir::Function;
 use std::fmt;
+
+/// For how many instructions of each program's runs the analysis's claims are checked.
+const WATCH_BUDGET: usize = 4000;
+
+/// Up to this many values, asking the analysis everything costs little.
+const SMALL: usize = 60;
 
 /// Which check failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,6 +71,17 @@ impl Fault {
     }
 }
 
+/// How much of the costlier checking a program gets.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Effort {
+    /// The analysis is checked only if the function is small.
+    Quick,
+    /// The analysis is checked, and the pass runs twice to see that its output is the same.
+    Careful,
+    /// That, with ranges asked for at every place.
+    Exhaustive,
+}
+
 /// What a program that passed has exercised.
 #[derive(Clone, Debug, Default)]
 pub struct Coverage {
@@ -98,14 +115,14 @@ pub fn optimise(
     Ok((func, remarks))
 }
 
-/// Runs the pass, twice if `repeat` is set, and compares its output with the original on the model.
+/// Runs the pass, and compares its output with the original on the model.
 pub fn on_model(
     pass: &Pass,
     subject: &Subject,
     model: &Model,
     inputs: Vec<Input>,
     machine: &Machine,
-    repeat: bool,
+    effort: Effort,
 ) -> Result<Pending, Box<Fault>> {
     let (isa, at) = (machine.isa(), Addresses::of(machine));
     let (func, remarks) =
@@ -115,7 +132,7 @@ pub fn on_model(
     {
         return Err(Fault::new(Kind::Malformed, flaw, None));
     }
-    if repeat
+    if effort != Effort::Quick
         && !optimise(pass, subject, machine)
             .is_ok_and(|again| again.0.to_string() == func.to_string() && again.1 == remarks)
     {
@@ -183,6 +200,12 @@ pub fn on_model(
         trials.push((input, original));
     }
 
+    if effort != Effort::Quick || subject.func.dfg.num_values() <= SMALL {
+        let watched = within_budget(&trials);
+        coverage.predictions =
+            predict::check(&subject.func, model, effort == Effort::Exhaustive, watched)?;
+    }
+
     let calls = trials
         .iter()
         .flat_map(|(input, _)| [0, 1].map(|function| call(subject, function, input, at)))
@@ -205,6 +228,17 @@ pub fn on_model(
         },
         trials,
         coverage,
+    })
+}
+
+/// The first input, and as many others as fit in [`WATCH_BUDGET`].
+fn within_budget(trials: &[(Input, Run)]) -> impl Iterator<Item = &Input> {
+    let mut spent = 0;
+    trials.iter().filter_map(move |(input, run)| {
+        (spent == 0 || spent + run.steps <= WATCH_BUDGET).then(|| {
+            spent += run.steps;
+            input
+        })
     })
 }
 
@@ -306,7 +340,7 @@ pub fn alone(
         &model,
         input.cloned().into_iter().collect(),
         machine,
-        input.is_none(),
+        Effort::Exhaustive,
     ) {
         Ok(pending) => pending,
         Err(fault) => return Ok(Err(fault)),

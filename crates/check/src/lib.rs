@@ -28,6 +28,7 @@ mod inputs;
 mod lower;
 mod model;
 mod panics;
+mod predict;
 mod shrink;
 mod structure;
 mod subject;

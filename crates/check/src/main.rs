@@ -44,7 +44,7 @@ struct Options {
     /// Print the program of --seed, the pass's output, its remarks and any input that differs.
     #[arg(long, conflicts_with = "count")]
     show: bool,
-    /// Like --show, for a failure that was written earlier.
+    /// Like --show, for a failure that was written earlier. The default target is the file's.
     #[arg(long, value_name = "FILE", conflicts_with_all = ["show", "seed", "count"])]
     replay: Option<PathBuf>,
 }
@@ -60,7 +60,14 @@ fn main() -> ExitCode {
 }
 
 fn run(options: Options) -> Result<bool> {
-    let isa = clif_loopopt_exec::isa(options.target.as_deref(), &[])?;
+    let read =
+        |path: &PathBuf| fs::read_to_string(path).with_context(|| path.display().to_string());
+    let case = options.replay.as_ref().map(read).transpose()?;
+    let own_target = case
+        .iter()
+        .flat_map(|case| case.lines())
+        .find_map(|line| line.strip_prefix("target"));
+    let isa = clif_loopopt_exec::isa(options.target.as_deref().or(own_target), &[])?;
     let mut checker = Checker::new(
         isa,
         options
@@ -72,11 +79,12 @@ fn run(options: Options) -> Result<bool> {
     checker.max_failures = options.max_failures.get();
     let mut stdout = io::stdout();
 
-    let shown = match &options.replay {
-        Some(path) => {
-            let replay = || checker.replay(&fs::read_to_string(path)?);
-            Some(replay().with_context(|| path.display().to_string())?)
-        }
+    let shown = match options.replay.zip(case) {
+        Some((path, case)) => Some(
+            checker
+                .replay(&case)
+                .with_context(|| path.display().to_string())?,
+        ),
         None => options
             .show
             .then(|| checker.show(options.seed))

@@ -1,7 +1,7 @@
 //! A quick seeded run of the pass on each target, and the cases that once failed.
 
 use clif_loopopt::Config;
-use clif_loopopt_check::{Checker, Tally};
+use clif_loopopt_check::{Checker, Dice, Tally};
 use clif_loopopt_exec::{Unavailable, isa};
 use std::ops::Range;
 
@@ -30,12 +30,33 @@ fn agree(target: Option<&str>, seeds: Range<u64>) -> Option<Tally> {
         tally.unsupported + tally.unexercised < tally.programs / 10,
         "{tally}"
     );
+    assert!(tally.predictions > 100 * tally.programs, "{tally}");
+    for case in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cases")).unwrap() {
+        let path = case.unwrap().path();
+        let (transcript, fault) = checker
+            .replay(&std::fs::read_to_string(&path).unwrap())
+            .unwrap();
+        assert!(fault.is_none(), "{}\n{transcript}", path.display());
+    }
     Some(tally)
 }
 
 #[test]
 fn host() {
     agree(None, 0..1500);
+}
+
+#[test]
+fn bytes_of_a_fuzzer() {
+    let checker = Checker::new(isa(None, &[]).unwrap(), Config::default());
+    let mut machine = checker.machine().unwrap();
+    // A constant stream makes the same choice again and again, which must not nest without end.
+    for byte in 0..=255 {
+        let failure = checker
+            .check(Dice::from_bytes(&[byte; 400]), &mut machine)
+            .unwrap();
+        assert!(failure.is_none(), "{byte}: {}", failure.unwrap().filetest);
+    }
 }
 
 #[test]

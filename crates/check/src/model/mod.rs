@@ -68,6 +68,10 @@ pub trait Observer {
     fn enter(&mut self, _block: Block, _values: &[Bits]) {}
     /// `inst` is no branch, and has made its results.
     fn execute(&mut self, _inst: Inst, _values: &[Bits]) {}
+    /// `inst` has trapped.
+    fn trap(&mut self, _inst: Inst, _values: &[Bits]) {}
+    /// A branch is about to pass its arguments.
+    fn branch(&mut self, _from: Block, _to: Block, _values: &[Bits]) {}
     /// `inst` is about to access `size` bytes.
     fn access(&mut self, _inst: Inst, _address: u64, _size: usize) {}
 }
@@ -262,8 +266,13 @@ impl Interpreter {
                 }
             }
             for step in body {
-                self.step(code, step, &mut values, observer)
-                    .inspect_err(|_| self.stopped_at(step))?;
+                if let Err(stop) = self.step(code, step, &mut values, observer) {
+                    self.stopped_at(step);
+                    if matches!(stop, Stop::Trap(_)) {
+                        observer.trap(step.inst, &values);
+                    }
+                    return Err(stop);
+                }
                 observer.execute(step.inst, &values);
             }
             self.stopped_at(branch);
@@ -299,7 +308,9 @@ impl Interpreter {
                 }
                 other => return Err(Stop::Unknown(other.opcode())),
             };
-            block = edge.block(&dfg.value_lists);
+            let next = edge.block(&dfg.value_lists);
+            observer.branch(block, next, &values);
+            block = next;
             args.extend(edge.args(&dfg.value_lists).map(|arg| match arg {
                 BlockArg::Value(value) => values[value.index()],
                 _ => answer,
