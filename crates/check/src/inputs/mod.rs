@@ -3,10 +3,12 @@
 //! The scalars come first. A probe run then shows which bytes each array needs for them, so that
 //! arrays can be laid exactly against each other, against their bounds or against an unmapped page.
 
+mod layout;
+mod scalars;
+
 use crate::Dice;
-use crate::ast::{Array, Expr, Home, Op, Program, Regions, Role, Test};
+use crate::ast::{Array, Expr, Home, Program, Role, Test};
 use crate::context::{self, ARRAYS, Cell};
-use crate::generate::MOST_TRIPS;
 use crate::lower::Lowered;
 use crate::model::{self, Model, Observer, Stop, ops};
 use crate::subject::{Addresses, DATA_SIZE, Input};
@@ -134,54 +136,6 @@ fn is_placed(array: &Array) -> bool {
 }
 
 impl Chooser<'_> {
-    /// An argument for each parameter, with zero for those that describe memory.
-    fn scalars(&mut self) -> Vec<u64> {
-        let mut args: Vec<u64> = Vec::new();
-        for (var, role) in &self.program.params {
-            let known = |e: &Expr| match e.op {
-                Op::Const(bits) => Some(bits as i64),
-                _ => Some(
-                    args[self
-                        .program
-                        .params
-                        .iter()
-                        .position(|(var, _)| var.get() == *e)?] as i64,
-                ),
-            };
-            let dice = &mut *self.dice;
-            let value = match role {
-                Role::Data => dice.datum(var.ty) as i64,
-                Role::Count(_) if dice.percent(2) => dice.edge(var.ty, 2),
-                Role::Count(most) => trips(dice, *most),
-                Role::Between(low, high) => dice.range(*low, *high),
-                Role::Start => match dice.below(4) {
-                    0 => dice.range(-3, 9),
-                    1 => dice.edge(var.ty, 3),
-                    2 => dice.edge(var.ty, 120),
-                    _ => dice.datum(var.ty) as i64,
-                },
-                Role::Bound { start, step, most } => {
-                    let (start, step) = (known(start).unwrap_or(0), known(step).unwrap_or(1));
-                    let end = start.wrapping_add(step.wrapping_mul(trips(dice, *most)));
-                    match dice.below(10) {
-                        0..2 => end.wrapping_add(dice.range(-2, 2)),
-                        2 => dice.edge(var.ty, 2),
-                        _ => end,
-                    }
-                }
-                Role::Divisor if dice.percent(25) => dice.datum(var.ty) as i64,
-                Role::Divisor => dice.range(1, 12) * dice.pick(&[1, 1, 1, 1, 5, -1]),
-                Role::Pitch(_) if dice.percent(15) => dice.range(-3, 8),
-                Role::Pitch(count) => known(count)
-                    .unwrap_or(24)
-                    .wrapping_add(dice.pick(&[0, 0, 1, 2, 3, 7, -1])),
-                Role::Base(_) | Role::Length(_) | Role::Extent(_) => 0,
-            };
-            args.push(value as u64 & ops::ones(var.ty.bits()) as u64);
-        }
-        args
-    }
-
     /// An input with these arguments and a fresh context.
     fn scalar_input(&mut self, args: Vec<u64>) -> Input {
         let mut input = Input {
@@ -222,109 +176,6 @@ impl Chooser<'_> {
         };
         let footprints: Vec<_> = arrays.iter().map(guess).collect();
         (self.input(scalars, &layout, &footprints), layout)
-    }
-
-    fn layout(&mut self, footprints: &[Footprint]) -> Layout {
-        let (dice, arrays, heap) = (
-            &mut *self.dice,
-            &self.program.arrays,
-            self.program.memory.heap,
-        );
-        let count = arrays.len();
-        let heap_start = if heap.is_some_and(|heap| !heap.fixed) {
-            dice.pick(&[0, 0, 64])
-        } else {
-            0
-        };
-        let size = |n: usize| i64::from(arrays[n].element.bytes());
-
-        let (mut bases, mut next) = (vec![0; count], heap_start + dice.pick(&[0, 128, 128]));
-        let (first, is_aligned) = (dice.below(count), dice.percent(60));
-        let order = (0..count).map(|n| (first + n) % count);
-        let mut last = first;
-        for n in order.filter(|&n| is_placed(&arrays[n])) {
-            let Footprint { low, high, .. } = footprints[n];
-            if next + high - low > SIZE {
-                next = heap_start;
-            }
-            let padding = if is_aligned || arrays[n].aligned {
-                (low - next).rem_euclid(size(n))
-            } else {
-                0
-            };
-            bases[n] = next + padding - low;
-            next = bases[n] + high + dice.pick(&[0, 1, 7, 64, 100, 203]);
-            last = n;
-        }
-
-        let may_fault =
-            heap.is_some() || (!arrays[last].notrap && !self.program.memory.never_faults);
-        let mut cut = None;
-        match dice.below(20) {
-            0..7 if count > 1 && self.program.memory.regions != Regions::Distinct => {
-                let a = dice.below(count);
-                let b = (a + 1 + dice.below(count - 1)) % count;
-                let distance = match dice.below(10) {
-                    0 | 1 => 0,
-                    2 => dice.range(-160, 160),
-                    _ => dice.range(-32, 32),
-                };
-                let distance = if arrays[b].aligned || dice.percent(40) {
-                    distance / size(b) * size(b)
-                } else {
-                    distance
-                };
-                bases[b] = bases[a]
-                    + distance
-                    + match dice.below(6) {
-                        0 => footprints[a].high - footprints[b].low,
-                        1 => footprints[a].low - footprints[b].low + dice.range(0, 30) * size(b),
-                        _ => footprints[a].first - footprints[b].first,
-                    };
-            }
-            7..13 => {
-                let Footprint { first, low, high } = footprints[last];
-                let is_cut = may_fault && dice.percent(60);
-                let mut excess = if is_cut {
-                    (high - low) * dice.range(0, 99) / 120 + 1
-                } else {
-                    0
-                };
-                if arrays[last].aligned || dice.percent(70) {
-                    excess = (excess + size(last) - 1) / size(last) * size(last);
-                }
-                let descends = first - low > high - first;
-                bases[last] = if descends && dice.flip() {
-                    heap_start - low - excess
-                } else {
-                    SIZE - high + excess
-                };
-            }
-            13..18 => cut = Some(dice.below(count)),
-            _ => {}
-        }
-
-        let needed = |n: usize| (footprints[n].high + size(n) - 1).div_euclid(size(n));
-        let mut lengths: Vec<_> = (0..count)
-            .map(|n| needed(n) + dice.pick(&[0, 0, 0, 1, 50]))
-            .collect();
-        let mut heap_length = SIZE - heap_start;
-        if let Some(n) = cut {
-            let missing = match dice.below(3) {
-                0 => dice.range(1, 3),
-                _ => (footprints[n].high - footprints[n].low) / size(n) * dice.range(0, 100) / 100,
-            };
-            lengths[n] = needed(n) - missing;
-            let end = bases[last] + footprints[last].high - missing * size(last)
-                + dice.pick(&[0, 0, 1, -1]);
-            heap_length = (end - heap_start).clamp(64, heap_length);
-        }
-        Layout {
-            bases,
-            lengths,
-            heap_start,
-            heap_length,
-        }
     }
 
     fn input(&mut self, scalars: &[u64], layout: &Layout, footprints: &[Footprint]) -> Input {
@@ -435,16 +286,5 @@ impl Chooser<'_> {
                 .zip(bits.to_le_bytes())
                 .for_each(|(byte, new)| *byte = new);
         }
-    }
-}
-
-/// A trip count that is usually enough for a fast loop.
-fn trips(dice: &mut Dice, most: i64) -> i64 {
-    match dice.below(10) {
-        0 => dice.range(0, 2),
-        // Enough to overflow a narrow partial sum, or to use up a bounded fast loop.
-        3 if most == MOST_TRIPS && dice.percent(20) => dice.range(250, 1300),
-        1 | 2 => dice.range(0, most.min(20)),
-        _ => dice.range(most / 4, most),
     }
 }
