@@ -18,7 +18,9 @@ thread_local! {
 pub fn check(family: Family, bytes: &[u8]) {
     STATE.with_borrow_mut(|(checker, machine)| {
         checker.family = family;
-        let failure = checker.check(Dice::from_bytes(bytes), machine).expect("the machine works");
+        let failure = checker
+            .check(Dice::from_bytes(bytes), machine)
+            .expect("the machine works");
         if let Some(failure) = failure {
             panic!("{}", failure.filetest);
         }

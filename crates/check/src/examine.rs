@@ -234,12 +234,12 @@ pub fn on_model(
 /// The first input, and as many others as fit in [`WATCH_BUDGET`].
 fn within_budget(trials: &[(Input, Run)]) -> impl Iterator<Item = &Input> {
     let mut spent = 0;
-    trials.iter().filter_map(move |(input, run)| {
-        (spent == 0 || spent + run.steps <= WATCH_BUDGET).then(|| {
-            spent += run.steps;
-            input
-        })
-    })
+    let fitting = trials.iter().filter(move |(_, run)| {
+        let fits = spent == 0 || spent + run.steps <= WATCH_BUDGET;
+        spent += if fits { run.steps } else { 0 };
+        fits
+    });
+    fitting.map(|(input, _)| input)
 }
 
 fn call(subject: &Subject, function: usize, input: &Input, at: Addresses) -> Call {
