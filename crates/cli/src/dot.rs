@@ -10,7 +10,7 @@ use std::fmt::{self, Display, Write};
 pub fn graph(functions: &[&Function]) -> impl Display {
     fmt::from_fn(move |out| {
         writeln!(out, "digraph {{")?;
-        writeln!(out, "graph [fontname=monospace, labeljust=l]")?;
+        writeln!(out, "graph [fontname=monospace, labeljust=l, newrank=true]")?;
         writeln!(
             out,
             "node [fontname=monospace, shape=box, style=filled, fillcolor=white]"
@@ -75,7 +75,11 @@ fn write_function(out: &mut dyn Write, id: usize, func: &Function) -> fmt::Resul
     for from in func.layout.blocks() {
         for to in cfg.succ_iter(from) {
             let is_back_edge = loops.headed_by(to).is_some_and(|l| loops.contains(l, from));
-            let style = if is_back_edge { " [style=dashed]" } else { "" };
+            let style = if is_back_edge {
+                " [style=dashed, constraint=false]"
+            } else {
+                ""
+            };
             writeln!(out, "f{id}_{from} -> f{id}_{to}{style}")?;
         }
     }

@@ -185,7 +185,7 @@ fn analyze_prints_and_draws_recurrences_and_counts() {
         "subgraph cluster_f1_block1 {",
         "loop block1\\lback edges: ",
         "; v7 = {1,+,1}<block1>\\l",
-        "f0_block1 -> f0_block1 [style=dashed]\n",
+        "f0_block1 -> f0_block1 [style=dashed, constraint=false]\n",
         "f1_block1 -> f1_block2\n",
     ] {
         assert!(graph.contains(part), "{graph}");
