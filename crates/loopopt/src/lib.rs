@@ -5,11 +5,21 @@
 
 mod config;
 mod embedder;
+mod emit;
 #[allow(dead_code, unused_imports)]
 mod expand;
+mod fast_loops;
+mod form;
+mod guard;
+mod lift;
+mod memory;
+mod plan;
 mod remark;
+mod replicate;
+mod rewrite;
 #[allow(dead_code, unused_imports)]
 mod ssa;
+mod target;
 #[cfg(test)]
 mod testing;
 
@@ -27,10 +37,25 @@ pub fn optimize(func: &mut Function, isa: &dyn TargetIsa, config: &Config) -> Ve
 
 /// Like [`optimize`], with the facts that `embedder` supplies.
 pub fn optimize_with(
-    _func: &mut Function,
-    _isa: &dyn TargetIsa,
-    _config: &Config,
-    _embedder: &dyn Embedder,
+    func: &mut Function,
+    isa: &dyn TargetIsa,
+    config: &Config,
+    embedder: &dyn Embedder,
 ) -> Vec<Remark> {
-    Vec::new()
+    let mut remarks = Vec::new();
+    let structure = fast_loops::Structure::new(func);
+    if !structure.loops.is_empty()
+        && config.allows(Transform::FastLoop)
+        && fast_loops::run(
+            func,
+            &structure,
+            &target::Target::of(isa),
+            config,
+            embedder,
+            &mut remarks,
+        )
+    {
+        ssa::clean(func);
+    }
+    remarks
 }

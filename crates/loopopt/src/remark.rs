@@ -1,7 +1,7 @@
 //! What was done to each loop, or why not.
 
 use crate::{Transform, Transforms};
-use cranelift_codegen::ir::{Block, Inst, Opcode, SourceLoc};
+use cranelift_codegen::ir::{Block, Function, Inst, Opcode, SourceLoc, Type};
 use std::fmt;
 
 /// One statement about one loop. A loop can have several.
@@ -14,6 +14,23 @@ pub struct Remark {
     pub srcloc: SourceLoc,
     /// What happened.
     pub outcome: Outcome,
+}
+
+impl Remark {
+    pub(crate) fn new(func: &Function, header: Block, outcome: Outcome) -> Remark {
+        let mut srclocs = func
+            .layout
+            .block_insts(header)
+            .map(|inst| func.srcloc(inst));
+        let srcloc = srclocs
+            .find(|srcloc| !srcloc.is_default())
+            .unwrap_or_default();
+        Remark {
+            header,
+            srcloc,
+            outcome,
+        }
+    }
 }
 
 /// What happened to a loop.
@@ -62,6 +79,30 @@ pub enum Reason {
     NoCountedExit,
     /// The loop is beyond a limit on size or depth.
     TooLarge,
+    /// An inner loop has no count that the outer loops fix, or starts where they do not say.
+    IrregularNest,
+    /// The loop polls, and so has to come back to the original often.
+    Poll,
+    /// The guard could never pass.
+    GuardFails,
+    /// These two accesses may touch the same bytes in an order that matters.
+    Dependence(Inst, Inst),
+    /// A value depends on its own value in the iteration before, and not as an integer reduction.
+    Recurrence,
+    /// This access may fault, or is volatile or big-endian, so it keeps its width and its order.
+    FixedAccess(Inst),
+    /// A branch guards a store, or a load that is not known to be safe without it.
+    Branch,
+    /// An exit or a trap keeps later iterations from starting early.
+    EarlyExit,
+    /// The target has no such vector operation.
+    NoVectorForm(Opcode, Type),
+    /// The transform cannot hold a value of this type.
+    Type(Type),
+    /// The function has grown as much as it may.
+    Growth,
+    /// The loop's values have debug labels, which new code would not.
+    Labelled,
     /// The result would not be faster.
     Unprofitable,
 }
@@ -76,6 +117,18 @@ impl Reason {
             Reason::Instruction(..) => "an instruction is in the way",
             Reason::NoCountedExit => "no exit is counted",
             Reason::TooLarge => "it is too large",
+            Reason::IrregularNest => "an inner loop is irregular",
+            Reason::Poll => "it polls",
+            Reason::GuardFails => "the guard would always fail",
+            Reason::Dependence(..) => "two accesses depend on each other",
+            Reason::Recurrence => "a value depends on the iteration before",
+            Reason::FixedAccess(_) => "an access has to keep its width and order",
+            Reason::Branch => "a branch cannot become a select",
+            Reason::EarlyExit => "it can end early",
+            Reason::NoVectorForm(..) => "the target lacks a vector operation",
+            Reason::Type(_) => "a type is in the way",
+            Reason::Growth => "the function has grown enough",
+            Reason::Labelled => "its values have debug labels",
             Reason::Unprofitable => "it would not pay",
         }
     }
@@ -86,6 +139,10 @@ impl fmt::Display for Reason {
         f.write_str(self.summary())?;
         match self {
             Reason::Instruction(inst, opcode) => write!(f, ": {opcode} ({inst})"),
+            Reason::Dependence(a, b) => write!(f, ": {a} and {b}"),
+            Reason::FixedAccess(inst) => write!(f, ": {inst}"),
+            Reason::NoVectorForm(opcode, ty) => write!(f, ": {opcode}.{ty}"),
+            Reason::Type(ty) => write!(f, ": {ty}"),
             _ => Ok(()),
         }
     }

@@ -1,0 +1,99 @@
+//! Emits loads and stores, with their Spectre guards.
+
+use super::Emitter;
+use crate::form::{Access, Def, Form, Item, Node, Spectre};
+use cranelift_codegen::ir::{InstBuilder, Opcode, Value, types};
+use rustc_hash::FxHashMap;
+
+/// For each load in `items`, one extension of its result.
+pub(super) fn extensions(form: &Form, items: &[Item]) -> FxHashMap<Node, Node> {
+    let extension = |node| {
+        let [loaded] = form
+            .args_of(node, Opcode::Uextend)
+            .or(form.args_of(node, Opcode::Sextend))?;
+        (*form.def(loaded) == Def::Result && form.ty(node).bits() <= 64).then_some((loaded, node))
+    };
+    form.inputs(items)
+        .into_iter()
+        .filter_map(extension)
+        .collect()
+}
+
+impl Emitter<'_> {
+    /// `rest` are the items from this one on.
+    pub(super) fn load(&mut self, result: Node, access: &Access, rest: &[Item]) {
+        let (pointer, offset) = self.address(access, rest);
+        let flags = self.pos.func.dfg.mem_flags.insert_unchecked(access.flags);
+        let extension = self.extensions.get(&result).copied();
+        let opcode = match (
+            extension.map(|e| self.form.args_of::<1>(e, Opcode::Sextend).is_some()),
+            access.ty,
+        ) {
+            (Some(false), types::I8) => Opcode::Uload8,
+            (Some(true), types::I8) => Opcode::Sload8,
+            (Some(false), types::I16) => Opcode::Uload16,
+            (Some(true), types::I16) => Opcode::Sload16,
+            (Some(false), _) => Opcode::Uload32,
+            (Some(true), _) => Opcode::Sload32,
+            (None, _) => Opcode::Load,
+        };
+        let ty = extension.map_or(access.ty, |e| self.form.ty(e));
+        let (inst, dfg) = self
+            .pos
+            .ins()
+            .Load(opcode, ty, flags, offset.into(), pointer);
+        let mut value = dfg.first_result(inst);
+        self.locate(inst, access.inst);
+        if let Some(extension) = extension {
+            self.bind(extension, value);
+            value = self.pos.ins().ireduce(access.ty, value);
+        }
+        self.bind(result, value);
+    }
+
+    pub(super) fn store(&mut self, value: Node, access: &Access, rest: &[Item]) {
+        let value = self.value(value);
+        let (pointer, offset) = self.address(access, rest);
+        let inst = self.pos.ins().store(access.flags, value, pointer, offset);
+        self.locate(inst, access.inst);
+    }
+
+    fn address(&mut self, access: &Access, rest: &[Item]) -> (Value, i32) {
+        if let Some(own) = access.spectre {
+            return self.guarded_address(own, access, rest);
+        }
+        let Def::Affine(addr) = self.form.def(access.addr).clone() else {
+            return (self.value(access.addr), 0);
+        };
+        let (base, offset) = self.split_offset(&addr);
+        (self.affine_value(base), offset)
+    }
+
+    /// One guard serves all the accesses of a pass that lie within a page after it.
+    fn guarded_address(&mut self, own: Spectre, access: &Access, rest: &[Item]) -> (Value, i32) {
+        let emitted = self
+            .guards
+            .iter()
+            .find_map(|(guard, pointer)| Some((*pointer, guard.offset(self.form, access)?)));
+        if let Some((pointer, offset)) = emitted {
+            return (pointer, offset as i32);
+        }
+        let later = rest.iter().filter_map(|item| item.access()?.spectre);
+        let lowest = later
+            .chain([own])
+            .filter_map(|guard| Some((guard, guard.offset(self.form, access)?)))
+            .max_by_key(|found| found.1);
+        let (guard, offset) = lowest.expect("an access is within reach of its own guard");
+        let [index, bound, base] =
+            [guard.index, guard.bound, guard.base].map(|node| self.value(node));
+        let outside = self.pos.ins().icmp(guard.cc, index, bound);
+        let scaled = self.times(index, guard.scale);
+        let (inside, null) = (
+            self.pos.ins().iadd(base, scaled),
+            self.pos.ins().iconst(types::I64, 0),
+        );
+        let pointer = self.pos.ins().select_spectre_guard(outside, null, inside);
+        self.guards.push((guard, pointer));
+        (pointer, offset as i32)
+    }
+}

@@ -1,0 +1,255 @@
+//! The one emitter: turns a version into CLIF blocks.
+//!
+//! Pure nodes are emitted where they are first needed in each scope. Cranelift's e-graph places
+//! them again anyway, and takes the invariant ones out of their loops.
+
+mod access;
+mod induction;
+mod loops;
+mod splice;
+mod value;
+
+pub(crate) use splice::splice;
+
+use crate::expand::{Expander, Mark};
+use crate::form::{Def, Form, Item, Node, Way};
+use crate::plan::Version;
+use crate::ssa::edges;
+use crate::target::Target;
+use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{Block, BlockArg, Function, InstBuilder, Type, Value};
+use cranelift_codegen::packed_option::PackedOption;
+use rustc_hash::FxHashMap;
+
+/// Where a version goes when it is done, or when its guard declines.
+#[derive(Clone, Copy)]
+struct Sequel {
+    block: Block,
+    /// The argument after the header's own, in each of the two cases.
+    extra: Option<[Value; 2]>,
+}
+
+struct Emitter<'a> {
+    pos: FuncCursor<'a>,
+    form: &'a mut Form,
+    target: &'a Target,
+    expander: Expander,
+    values: SecondaryMap<Node, PackedOption<Value>>,
+    /// The nodes that have a value, in the order in which they got it.
+    bound: Vec<Node>,
+    /// The extension that each load can make by itself.
+    extensions: FxHashMap<Node, Node>,
+    /// The Spectre guards of this pass, each with its pointer.
+    guards: Vec<(crate::form::Spectre, Value)>,
+    open: Vec<induction::Open>,
+    /// Off the hot path, where a multiplication is better than one more induction variable.
+    leaving: bool,
+    /// The header's parameters on entry.
+    starts: &'a [Value],
+    sequel: Sequel,
+    /// New blocks go before this one.
+    before: Block,
+    /// The first block that runs only if the guard passes.
+    witness: Option<Block>,
+}
+
+/// The state of the emitter's tables at a point that dominates what follows.
+#[derive(Clone, Copy)]
+struct Scope {
+    bound: usize,
+    guards: usize,
+    expander: Mark,
+}
+
+fn block_args(values: impl IntoIterator<Item = Value>) -> Vec<BlockArg> {
+    values.into_iter().map(BlockArg::Value).collect()
+}
+
+/// Emits `version` from the empty block `entry` on, and gives a block that shows that it ran.
+fn emit(
+    func: &mut Function,
+    target: &Target,
+    version: &mut Version,
+    entry: Block,
+    starts: &[Value],
+    sequel: Sequel,
+) -> Block {
+    let mut emitter = Emitter {
+        pos: FuncCursor::new(func).at_bottom(entry),
+        extensions: access::extensions(&version.form, &version.items),
+        form: &mut version.form,
+        target,
+        expander: Expander::default(),
+        values: SecondaryMap::new(),
+        bound: Vec::new(),
+        guards: Vec::new(),
+        open: Vec::new(),
+        leaving: false,
+        starts,
+        sequel,
+        before: sequel.block,
+        witness: None,
+    };
+    for &(node, value) in &version.known {
+        emitter.reuse(node, value);
+    }
+    let (guard, body) = version.items.split_at(version.guard);
+    emitter.items(guard);
+    let passed = emitter.current();
+    // Divisions stay where they are put, so the invariant ones go here.
+    for node in emitter.form.inputs(body) {
+        if emitter.form.varies(node) == 0 && matches!(emitter.form.def(node), Def::Op(_)) {
+            emitter.value(node);
+        }
+    }
+    let Some((Item::Exit { way, args, .. }, body)) = body.split_last() else {
+        unreachable!("a version ends in an exit")
+    };
+    emitter.items(body);
+    let (block, args) = emitter.destination(*way, args);
+    emitter.pos.ins().jump(block, &args);
+    emitter.witness.unwrap_or(passed)
+}
+
+impl Emitter<'_> {
+    fn current(&self) -> Block {
+        self.pos.current_block().expect("the cursor is in a block")
+    }
+
+    fn block(&mut self, params: impl IntoIterator<Item = Type>) -> Block {
+        let block = self.pos.func.dfg.make_block();
+        self.pos.func.layout.insert_block(block, self.before);
+        for ty in params {
+            self.pos.func.dfg.append_block_param(block, ty);
+        }
+        block
+    }
+
+    /// Goes on at the end of `block`, whose parameters are the `results`.
+    fn enter(&mut self, block: Block, results: impl IntoIterator<Item = Node>) {
+        self.pos.goto_bottom(block);
+        for (i, node) in results.into_iter().enumerate() {
+            self.bind(node, self.pos.func.dfg.block_params(block)[i]);
+        }
+    }
+
+    fn scope(&self) -> Scope {
+        Scope {
+            bound: self.bound.len(),
+            guards: self.guards.len(),
+            expander: self.expander.mark(),
+        }
+    }
+
+    /// Forgets the values emitted since `scope`.
+    fn leave(&mut self, scope: Scope) {
+        self.bound
+            .drain(scope.bound..)
+            .for_each(|node| self.values[node] = None.into());
+        self.guards.truncate(scope.guards);
+        self.expander.rollback(scope.expander);
+    }
+
+    fn values_of(&mut self, nodes: impl IntoIterator<Item = Node>) -> Vec<BlockArg> {
+        block_args(nodes.into_iter().map(|node| self.value(node)))
+    }
+
+    fn items(&mut self, items: &[Item]) {
+        for (i, item) in items.iter().enumerate() {
+            match item {
+                Item::Load { result, access } => self.load(*result, access, &items[i..]),
+                Item::Store { value, access } => self.store(*value, access, &items[i..]),
+                Item::Trap { op, result, inst } => {
+                    let ty = result.map(|result| self.form.ty(result));
+                    let made = self.instruction(op, ty);
+                    self.locate(made, *inst);
+                    result.iter().for_each(|&result| {
+                        self.bind(result, self.pos.func.dfg.first_result(made))
+                    });
+                }
+                Item::Exit {
+                    cond,
+                    when,
+                    way,
+                    args,
+                } => self.exit(*cond, *when, *way, args),
+                Item::If { cond, arms, merges } => self.branch(*cond, arms, merges),
+                Item::Loop(l) => self.counted_loop(l),
+            }
+        }
+    }
+
+    fn destination(&mut self, way: Way, args: &[Node]) -> (Block, Vec<BlockArg>) {
+        let mut args = if way == Way::Decline {
+            block_args(self.starts.iter().copied())
+        } else {
+            self.values_of(args.iter().copied())
+        };
+        let Way::Edge(branch, successor) = way else {
+            args.extend(
+                self.sequel
+                    .extra
+                    .map(|extra| BlockArg::Value(extra[usize::from(way == Way::Decline)])),
+            );
+            return (self.sequel.block, args);
+        };
+        // The edge may lead to another loop's fast loops by now, with an argument of theirs.
+        let dfg = &self.pos.func.dfg;
+        let call = edges(dfg, branch)[successor];
+        args.extend(call.args(&dfg.value_lists).skip(args.len()));
+        (call.block(&dfg.value_lists), args)
+    }
+
+    fn exit(&mut self, cond: Node, when: bool, way: Way, args: &[Node]) {
+        let cond = self.value(cond);
+        let here = self.current();
+        let (target, args) = if way == Way::Decline {
+            self.destination(way, args)
+        } else {
+            // A block of its own keeps the arguments out of the loop.
+            let (scope, exit, was_leaving) = (
+                self.scope(),
+                self.block([]),
+                std::mem::replace(&mut self.leaving, true),
+            );
+            if !self.open.is_empty() {
+                self.pos.func.layout.set_cold(exit);
+            }
+            self.enter(exit, []);
+            let (block, args) = self.destination(way, args);
+            self.pos.ins().jump(block, &args);
+            self.leaving = was_leaving;
+            self.leave(scope);
+            (exit, Vec::new())
+        };
+        let next = self.block([]);
+        self.pos.goto_bottom(here);
+        match when {
+            true => self.pos.ins().brif(cond, target, &args, next, &[]),
+            false => self.pos.ins().brif(cond, next, &[], target, &args),
+        };
+        self.enter(next, []);
+    }
+
+    fn branch(&mut self, cond: Node, arms: &[Vec<Item>; 2], merges: &[crate::form::Merge]) {
+        let cond = self.value(cond);
+        let blocks = [self.block([]), self.block([])];
+        let join = self.block(
+            merges
+                .iter()
+                .map(|m| self.form.ty(m.result))
+                .collect::<Vec<_>>(),
+        );
+        self.pos.ins().brif(cond, blocks[0], &[], blocks[1], &[]);
+        for (i, arm) in arms.iter().enumerate() {
+            let scope = self.scope();
+            self.enter(blocks[i], []);
+            self.items(arm);
+            let args = self.values_of(merges.iter().map(|m| m.values[i]));
+            self.pos.ins().jump(join, &args);
+            self.leave(scope);
+        }
+        self.enter(join, merges.iter().map(|m| m.result));
+    }
+}

@@ -1,0 +1,99 @@
+//! Puts versions between a loop's entries and its header.
+//!
+//! Each version hands the header's parameters to the next, and the last to the original. If the
+//! original has to come back, its back edges go to the first version too, with a count of
+//! iterations to wait so that a guard that keeps failing costs little. The original's body is then
+//! part of a loop around the versions, which is as reducible as it was.
+
+use super::{Sequel, block_args, emit};
+use crate::plan::Version;
+use crate::ssa::edges_mut;
+use crate::target::Target;
+use clif_scev::{Loop, LoopForest};
+use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::flowgraph::ControlFlowGraph;
+use cranelift_codegen::ir::{Block, Function, InstBuilder, Value, types};
+
+/// How many iterations the original runs after the guard has declined.
+const BACK_OFF: i64 = 16;
+
+/// Emits `versions` ahead of `l`, and gives for each a block that runs only if it does. `cfg` and
+/// `loops` describe the function before any loop was given versions.
+pub(crate) fn splice(
+    func: &mut Function,
+    cfg: &ControlFlowGraph,
+    loops: &LoopForest,
+    l: Loop,
+    target: &Target,
+    versions: &mut [Version],
+) -> Vec<Block> {
+    let header = loops.header(l);
+    let types: Vec<_> = func.dfg.block_param_types(header).collect();
+    let stage = |func: &mut Function| {
+        let block = func.dfg.make_block();
+        func.layout.insert_block(block, header);
+        let params: Vec<Value> = types
+            .iter()
+            .map(|&ty| func.dfg.append_block_param(block, ty))
+            .collect();
+        (block, params)
+    };
+    let redirect = |func: &mut Function, from_inside: bool, to: Block, extra: Option<Value>| {
+        for pred in cfg
+            .pred_iter(header)
+            .filter(|pred| loops.contains(l, pred.block) == from_inside)
+        {
+            let (calls, pool) = edges_mut(&mut func.dfg, pred.inst);
+            for call in calls.iter_mut() {
+                if call.block(pool) == header {
+                    call.set_block(to, pool);
+                    call.extend(extra, pool);
+                }
+            }
+        }
+    };
+    let (mut entry, mut starts) = stage(func);
+    redirect(func, false, entry, None);
+    let mut extra = None;
+    if versions.iter().any(|version| version.reenters) {
+        let ((again, state), (attempt, _)) = (stage(func), stage(func));
+        let (wait, waiting) = (
+            func.dfg.append_block_param(again, types::I32),
+            func.dfg.append_block_param(header, types::I32),
+        );
+        redirect(func, true, again, Some(waiting));
+        let mut pos = FuncCursor::new(func).at_bottom(entry);
+        let (none, some) = (
+            pos.ins().iconst(types::I32, 0),
+            pos.ins().iconst(types::I32, BACK_OFF),
+        );
+        pos.ins()
+            .jump(again, &block_args(starts.iter().copied().chain([none])));
+        pos.goto_bottom(again);
+        let less = pos.ins().iadd_imm_s(wait, -1);
+        pos.ins().brif(
+            wait,
+            header,
+            &block_args(state.iter().copied().chain([less])),
+            attempt,
+            &block_args(state.iter().copied()),
+        );
+        (entry, starts, extra) = (attempt, state, Some([none, some]));
+    }
+    let count = versions.len();
+    let emit_next = |(i, version): (usize, &mut Version)| {
+        let (block, params) = if i + 1 == count {
+            (header, Vec::new())
+        } else {
+            stage(func)
+        };
+        let sequel = Sequel {
+            block,
+            extra: extra.filter(|_| block == header),
+        };
+        let witness = emit(func, target, version, entry, &starts, sequel);
+        (entry, starts) = (block, params);
+        witness
+    };
+    versions.iter_mut().enumerate().map(emit_next).collect()
+}

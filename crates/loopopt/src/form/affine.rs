@@ -1,0 +1,130 @@
+//! Integers that are linear in the iteration numbers: add recurrences over a whole nest.
+
+use super::{Level, Levels};
+use clif_scev::{Expr, Exprs};
+use smallvec::SmallVec;
+
+/// `base + Σ stride · t`, where `t` counts the iterations of a level from 0.
+///
+/// The base and the strides are invariant in the whole nest, and have one type.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Affine {
+    pub base: Expr,
+    /// Outermost first; no stride is zero.
+    pub strides: SmallVec<[(Level, Expr); 3]>,
+}
+
+impl Affine {
+    pub fn invariant(base: Expr) -> Affine {
+        Affine {
+            base,
+            strides: SmallVec::new(),
+        }
+    }
+
+    pub fn is_invariant(&self) -> bool {
+        self.strides.is_empty()
+    }
+
+    pub fn levels(&self) -> Levels {
+        self.strides.iter().fold(0, |m, (level, _)| m | level.bit())
+    }
+
+    pub fn stride(&self, level: Level) -> Option<Expr> {
+        self.strides.iter().find(|s| s.0 == level).map(|s| s.1)
+    }
+
+    /// The stride at `level` if it is a constant, zero included.
+    pub fn const_stride(&self, x: &Exprs, level: Level) -> Option<i64> {
+        self.stride(level).map_or(Some(0), |s| x.as_const(s))
+    }
+
+    /// The value on the first iteration of `level`.
+    pub fn first(&self, level: Level) -> Affine {
+        let mut first = self.clone();
+        first.strides.retain(|s| s.0 != level);
+        first
+    }
+
+    /// Adds `stride · t` for `level`.
+    pub fn with_stride(mut self, x: &mut Exprs, level: Level, stride: Expr) -> Affine {
+        let at = self.strides.partition_point(|s| s.0 < level);
+        match self.strides.get_mut(at) {
+            Some(s) if s.0 == level => s.1 = x.add(s.1, stride),
+            _ => self.strides.insert(at, (level, stride)),
+        }
+        if x.as_const(self.strides[at].1) == Some(0) {
+            self.strides.remove(at);
+        }
+        self
+    }
+
+    /// Applies a linear function to the base and to each stride.
+    pub fn map(&self, x: &mut Exprs, mut f: impl FnMut(&mut Exprs, Expr) -> Expr) -> Affine {
+        let mut mapped = Affine::invariant(f(x, self.base));
+        for &(level, stride) in &self.strides {
+            let stride = f(x, stride);
+            mapped = mapped.with_stride(x, level, stride);
+        }
+        mapped
+    }
+
+    pub fn add(&self, x: &mut Exprs, other: &Affine) -> Affine {
+        let sum = Affine {
+            base: x.add(self.base, other.base),
+            strides: self.strides.clone(),
+        };
+        other
+            .strides
+            .iter()
+            .fold(sum, |sum, &(level, s)| sum.with_stride(x, level, s))
+    }
+
+    pub fn sub(&self, x: &mut Exprs, other: &Affine) -> Affine {
+        let negated = other.scale(x, -1);
+        self.add(x, &negated)
+    }
+
+    pub fn scale(&self, x: &mut Exprs, factor: i64) -> Affine {
+        self.map(x, |x, e| x.scale(e, factor))
+    }
+
+    pub fn mul(&self, x: &mut Exprs, factor: Expr) -> Affine {
+        self.map(x, |x, e| x.mul(e, factor))
+    }
+
+    pub fn offset(&self, x: &mut Exprs, by: i64) -> Affine {
+        Affine {
+            base: x.offset(self.base, by),
+            strides: self.strides.clone(),
+        }
+    }
+
+    /// The value `by` iterations of `level` later.
+    pub fn shift(&self, x: &mut Exprs, level: Level, by: i64) -> Affine {
+        let mut later = self.clone();
+        if let Some(stride) = self.stride(level).filter(|_| by != 0) {
+            let distance = x.scale(stride, by);
+            later.base = x.add(self.base, distance);
+        }
+        later
+    }
+
+    /// The value on iteration `t` of `level`. `t` is an `i64`.
+    pub fn at(&self, x: &mut Exprs, level: Level, t: &Affine) -> Affine {
+        let Some(stride) = self.stride(level) else {
+            return self.clone();
+        };
+        let ty = x.ty(stride);
+        let distance = t.map(x, |x, e| x.trunc(e, ty)).mul(x, stride);
+        self.first(level).add(x, &distance)
+    }
+
+    /// `self - other`, if that is one constant on all iterations.
+    /// Distances beyond 2^40 count as unknown, so that sums of a few cannot overflow.
+    pub fn distance(&self, x: &Exprs, other: &Affine) -> Option<i64> {
+        (self.strides == other.strides).then_some(())?;
+        x.constant_difference(self.base, other.base)
+            .filter(|d| d.unsigned_abs() < 1 << 40)
+    }
+}

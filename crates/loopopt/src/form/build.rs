@@ -1,0 +1,321 @@
+//! Builds nodes in canonical form.
+//!
+//! Linear integer arithmetic becomes an [`Affine`], constants fold, and the spellings of one
+//! comparison, minimum or absolute value meet. Each rule holds for all inputs; what needs a guard
+//! is the lifter's business.
+
+use super::{Affine, Def, Form, Imm, Node, Op, Range, is_word};
+use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
+use cranelift_codegen::ir::{Opcode, Type, Value, types};
+use smallvec::SmallVec;
+
+impl Form {
+    /// The node for `op`, whose result has type `ty`.
+    pub fn op(&mut self, mut op: Op, ty: Type) -> Node {
+        if op.opcode == Opcode::Nop {
+            return op.args[0];
+        } else if is_word(ty) && op.args.iter().all(|&a| is_word(self.ty(a))) {
+            if is_commutative(op.opcode) && self.as_const(op.args[0]).is_some() {
+                op.args.swap(0, 1);
+            }
+            if let Some(node) = self
+                .fold(&op, ty)
+                .or_else(|| self.linear(&op, ty))
+                .or_else(|| self.rewrite(&op, ty))
+            {
+                return node;
+            }
+        } else if op.opcode == Opcode::Select
+            && let Some(node) = self.select_rewrite(&op.args, ty)
+        {
+            return node;
+        }
+        self.intern(Def::Op(op), ty)
+    }
+
+    /// An operation without an immediate.
+    pub fn apply(&mut self, opcode: Opcode, ty: Type, args: &[Node]) -> Node {
+        self.op(Op::new(opcode, Imm::None, args), ty)
+    }
+
+    /// An operation whose result has the type of `a`.
+    pub fn binary(&mut self, opcode: Opcode, a: Node, b: Node) -> Node {
+        self.apply(opcode, self.ty(a), &[a, b])
+    }
+
+    pub fn binary_imm(&mut self, opcode: Opcode, a: Node, b: i64) -> Node {
+        let b = self.int(self.ty(a), b);
+        self.binary(opcode, a, b)
+    }
+
+    pub fn compare(&mut self, cc: IntCC, a: Node, b: Node) -> Node {
+        self.op(Op::new(Opcode::Icmp, Imm::Int(cc), &[a, b]), types::I8)
+    }
+
+    pub fn compare_imm(&mut self, cc: IntCC, a: Node, b: i64) -> Node {
+        let b = self.int(self.ty(a), b);
+        self.compare(cc, a, b)
+    }
+
+    pub fn select(&mut self, cond: Node, a: Node, b: Node) -> Node {
+        self.apply(Opcode::Select, self.ty(a), &[cond, a, b])
+    }
+
+    /// The integer `node`, extended or cut to `ty`.
+    pub fn resize(&mut self, node: Node, ty: Type, signed: bool) -> Node {
+        let opcode = match ty.bits().cmp(&self.ty(node).bits()) {
+            std::cmp::Ordering::Equal => return node,
+            std::cmp::Ordering::Less => Opcode::Ireduce,
+            std::cmp::Ordering::Greater if signed => Opcode::Sextend,
+            std::cmp::Ordering::Greater => Opcode::Uextend,
+        };
+        self.apply(opcode, ty, &[node])
+    }
+
+    /// The constant of type `ty` with these bits, if CLIF can spell it in one instruction.
+    pub fn constant(&mut self, ty: Type, bits: u128) -> Option<Node> {
+        let opcode = match ty {
+            types::F32 => Opcode::F32const,
+            types::F64 => Opcode::F64const,
+            _ if ty.is_vector() && ty.bits() == 128 => Opcode::Vconst,
+            _ => return is_word(ty).then(|| self.int(ty, bits as i64)),
+        };
+        Some(self.op(Op::new(opcode, Imm::bits(bits), &[]), ty))
+    }
+
+    /// The arguments of `node`, if it is an `opcode` with `N` of them.
+    pub fn args_of<const N: usize>(&self, node: Node, opcode: Opcode) -> Option<[Node; N]> {
+        self.as_op(node).filter(|op| op.opcode == opcode)?.args[..]
+            .try_into()
+            .ok()
+    }
+
+    /// The condition code and operands of `node`, if it is an integer comparison.
+    pub fn comparison(&self, node: Node) -> Option<(IntCC, Node, Node)> {
+        match self.as_op(node)? {
+            Op {
+                imm: Imm::Int(cc),
+                args,
+                ..
+            } if is_word(self.ty(args[0])) => Some((*cc, args[0], args[1])),
+            _ => None,
+        }
+    }
+
+    pub fn is_bool(&self, node: Node) -> bool {
+        self.range(node).within(Range::new(0, 1))
+    }
+
+    /// The simplest node that is zero exactly when `node` is.
+    pub fn condition(&self, mut node: Node) -> Node {
+        while let Some(op) = self.as_op(node)
+            && matches!(op.opcode, Opcode::Uextend | Opcode::Sextend | Opcode::Bmask)
+        {
+            node = op.args[0];
+        }
+        node
+    }
+
+    fn fold(&mut self, op: &Op, ty: Type) -> Option<Node> {
+        if op.opcode == Opcode::SelectSpectreGuard
+            || matches!(op.imm, Imm::Nth(_))
+            || op.args.is_empty()
+        {
+            return None;
+        }
+        let constant = |&a: &Node| match self.def(a) {
+            Def::Affine(affine) => self.as_const(a).map(|_| affine.base),
+            _ => None,
+        };
+        let args: SmallVec<[_; 3]> = op.args.iter().map(constant).collect::<Option<_>>()?;
+        let data = op.plain_data(&[Value::from_u32(0); 3][..args.len()])?;
+        let folded = self.exprs.instruction(&data, ty, &args)?;
+        self.exprs.as_const(folded).map(|c| self.int(ty, c))
+    }
+
+    fn linear(&mut self, op: &Op, ty: Type) -> Option<Node> {
+        use Opcode::*;
+        if !matches!(
+            op.opcode,
+            Iadd | Isub | Imul | Ineg | Bnot | Ishl | Bor | Ireduce | Uextend | Sextend
+        ) {
+            return None;
+        }
+        let a = self.affine(op.args[0])?;
+        let b = match op.args.get(1) {
+            Some(&b) => Some(self.affine(b)?),
+            None => None,
+        };
+        let c = op.args.get(1).and_then(|&b| self.as_const(b));
+        let x = &mut self.exprs;
+        let result = match (op.opcode, b) {
+            (Iadd, Some(b)) => a.add(x, &b),
+            (Isub, Some(b)) => a.sub(x, &b),
+            (Imul, Some(b)) if b.is_invariant() => a.mul(x, b.base),
+            (Imul, Some(b)) if a.is_invariant() => b.mul(x, a.base),
+            (Ineg, _) => a.scale(x, -1),
+            (Bnot, _) => a.scale(x, -1).offset(x, -1),
+            (Ishl, _) => a.scale(x, 1 << (c? as u32 & (ty.bits() - 1))),
+            (Bor, _) => {
+                let zeros = a
+                    .strides
+                    .iter()
+                    .map(|s| s.1)
+                    .chain([a.base])
+                    .map(|e| x.trailing_zeros(e))
+                    .min()?;
+                a.offset(x, c.filter(|&c| c >= 0 && 64 - c.leading_zeros() <= zeros)?)
+            }
+            (Ireduce, _) => a.map(x, |x, e| x.trunc(e, ty)),
+            (Uextend, _) if a.is_invariant() => Affine::invariant(x.zext(a.base, ty)),
+            (Sextend, _) if a.is_invariant() => Affine::invariant(x.sext(a.base, ty)),
+            _ => return None,
+        };
+        Some(self.node(result))
+    }
+
+    fn rewrite(&mut self, op: &Op, ty: Type) -> Option<Node> {
+        use Opcode::*;
+        let &a = op.args.first()?;
+        let c = op.args.get(1).and_then(|&b| self.as_const(b));
+        let power = c.filter(|c| *c > 0 && c.count_ones() == 1);
+        match (op.opcode, c) {
+            (Iadd | Isub | Bor | Bxor | Ishl | Ushr | Sshr, Some(0))
+            | (Imul | Udiv | Sdiv, Some(1))
+            | (Band, Some(-1)) => Some(a),
+            (Imul | Band, Some(0)) => Some(op.args[1]),
+            (Band, Some(c))
+                if c > 0
+                    && c & c.wrapping_add(1) == 0
+                    && self.range(a).within(Range::new(0, c)) =>
+            {
+                Some(a)
+            }
+            (Imul, _) => Some(self.binary_imm(Ishl, a, power?.trailing_zeros().into())),
+            (Udiv, _) => Some(self.binary_imm(Ushr, a, power?.trailing_zeros().into())),
+            (Urem, _) => Some(self.binary_imm(Band, a, power? - 1)),
+            (Sdiv, Some(1..)) if self.range(a).lo >= 0 => Some(self.binary(Udiv, a, op.args[1])),
+            (Srem, Some(1..)) if self.range(a).lo >= 0 => Some(self.binary(Urem, a, op.args[1])),
+            (Bxor, Some(1)) => {
+                let (cc, x, y) = self
+                    .comparison(self.condition(a))
+                    .filter(|_| self.is_bool(a))?;
+                let flipped = self.compare(cc.complement(), x, y);
+                Some(self.resize(flipped, ty, false))
+            }
+            (Ireduce | Uextend | Sextend, _) => {
+                let inner = self.as_op(a)?;
+                let signed = match (op.opcode, inner.opcode) {
+                    (Ireduce, Ireduce) | (_, Uextend) => false,
+                    (Ireduce | Sextend, Sextend) => true,
+                    _ => return None,
+                };
+                let x = inner.args[0];
+                is_word(self.ty(x)).then(|| self.resize(x, ty, signed))
+            }
+            (Icmp, _) => {
+                let Imm::Int(cc) = op.imm else { return None };
+                self.compare_rewrite(cc, a, op.args[1])
+            }
+            (Select, _) => self.select_rewrite(&op.args, ty),
+            _ => None,
+        }
+    }
+
+    fn compare_rewrite(&mut self, cc: IntCC, a: Node, b: Node) -> Option<Node> {
+        if let Some(outcome) = self.decide(cc, a, b) {
+            return Some(self.int(types::I8, outcome.into()));
+        }
+        if self.as_const(a).is_some() && self.as_const(b).is_none() {
+            return Some(self.compare(cc.swap_args(), b, a));
+        }
+        let (inner, x, y) = self
+            .comparison(self.condition(a))
+            .filter(|_| self.as_const(b) == Some(0))?;
+        match cc {
+            IntCC::NotEqual => Some(self.compare(inner, x, y)),
+            IntCC::Equal => Some(self.compare(inner.complement(), x, y)),
+            _ => None,
+        }
+    }
+
+    fn select_rewrite(&mut self, args: &[Node], ty: Type) -> Option<Node> {
+        let (cond, a, b) = (self.condition(args[0]), args[1], args[2]);
+        if a == b {
+            return Some(a);
+        } else if let Some(c) = self.as_const(cond) {
+            return Some(if c != 0 { a } else { b });
+        } else if cond != args[0] {
+            return Some(self.select(cond, a, b));
+        }
+        let (cc, x, y) = self.comparison(cond)?;
+        self.extremum(cc, x, y, a, b)
+            .or_else(|| self.extremum(cc.complement(), x, y, b, a))
+            .or_else(|| {
+                (self.as_const(a) == Some(1) && self.as_const(b) == Some(0))
+                    .then(|| self.resize(cond, ty, false))
+            })
+    }
+
+    /// `x cc y ? a : b` as a minimum, maximum or absolute value.
+    fn extremum(&mut self, cc: IntCC, x: Node, y: Node, a: Node, b: Node) -> Option<Node> {
+        use IntCC::*;
+        let (opcode, less, strict) = match cc {
+            SignedLessThan | SignedLessThanOrEqual => (Opcode::Smin, true, cc == SignedLessThan),
+            SignedGreaterThan | SignedGreaterThanOrEqual => {
+                (Opcode::Smax, false, cc == SignedGreaterThan)
+            }
+            UnsignedLessThan | UnsignedLessThanOrEqual => {
+                (Opcode::Umin, true, cc == UnsignedLessThan)
+            }
+            UnsignedGreaterThan | UnsignedGreaterThanOrEqual => {
+                (Opcode::Umax, false, cc == UnsignedGreaterThan)
+            }
+            Equal | NotEqual => return None,
+        };
+        if self.ty(a) != self.ty(x) {
+            return None;
+        }
+        // `x < 256 ? x : 255` and `x <= 255 ? x : 256` are minima too. Small constants do not wrap.
+        let adjacent = self
+            .as_const(y)
+            .zip(self.as_const(b))
+            .is_some_and(|(y, b)| {
+                (y < 0) == (b < 0) && y.checked_add(if less == strict { -1 } else { 1 }) == Some(b)
+            });
+        if a == x && (b == y || adjacent) {
+            return Some(self.binary(opcode, a, b));
+        }
+        // `x > 0 ? min(x, 255) : 0` clamps on both sides.
+        let other = match opcode {
+            Opcode::Smin => Opcode::Smax,
+            Opcode::Smax => Opcode::Smin,
+            _ => opcode,
+        };
+        if let Some([inner, far]) = self
+            .args_of(a, other)
+            .filter(|_| other != opcode && (b == y || adjacent))
+            && let Some((far, near)) = self.as_const(far).zip(self.as_const(b))
+            && inner == x
+            && (far < near) == less
+        {
+            return Some(self.binary(opcode, a, b));
+        }
+        let negates = self.args_of(a, Opcode::Ineg) == Some([b])
+            || self
+                .args_of(a, Opcode::Isub)
+                .is_some_and(|[z, v]| v == b && self.as_const(z) == Some(0));
+        if opcode == Opcode::Smin && b == x && self.as_const(y) == Some(0) && negates {
+            return Some(self.apply(Opcode::Iabs, self.ty(x), &[x]));
+        }
+        None
+    }
+}
+
+fn is_commutative(opcode: Opcode) -> bool {
+    use Opcode::*;
+    matches!(
+        opcode,
+        Iadd | Imul | Band | Bor | Bxor | Smin | Smax | Umin | Umax
+    )
+}

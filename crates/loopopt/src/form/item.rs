@@ -1,0 +1,187 @@
+//! The ordered part of the form: accesses, traps, exits, branches and loops.
+
+use super::{Form, Level, Node, Op};
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::{Inst, MemFlagsData, Opcode, Type};
+
+/// Something that happens, in order.
+#[derive(Clone, Debug)]
+pub(crate) enum Item {
+    Load {
+        result: Node,
+        access: Access,
+    },
+    Store {
+        value: Node,
+        access: Access,
+    },
+    /// An operation that may trap, at the source location of `inst`.
+    Trap {
+        op: Op,
+        result: Option<Node>,
+        inst: Inst,
+    },
+    /// Leaves the fast loop if `cond != 0` equals `when`.
+    Exit {
+        cond: Node,
+        when: bool,
+        way: Way,
+        args: Vec<Node>,
+    },
+    /// Runs the first arm if `cond` is not zero, else the second.
+    If {
+        cond: Node,
+        arms: [Vec<Item>; 2],
+        merges: Vec<Merge>,
+    },
+    Loop(Loop),
+}
+
+/// Where an exit leads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Way {
+    /// To the original's header, with the state on entry.
+    Decline,
+    /// To the original's header, with the exit's arguments.
+    Resume,
+    /// Where this successor of this branch of the original leads.
+    Edge(Inst, usize),
+}
+
+/// A value that depends on which arm of an `If` ran.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Merge {
+    pub result: Node,
+    pub values: [Node; 2],
+}
+
+/// A value that is carried from one pass through a loop to the next.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Phi {
+    pub node: Node,
+    pub init: Node,
+    pub next: Node,
+    /// The value after the loop: the last `next`, or `init` if no pass ran.
+    pub last: Node,
+}
+
+/// A counted loop. Several in a row may share a level, each narrower than the one before.
+#[derive(Clone, Debug)]
+pub(crate) struct Loop {
+    pub level: Level,
+    /// The iterations of the level in all: an `i64` that is not negative.
+    pub count: Node,
+    /// The iterations in one pass, a power of two. The body sees the number of the first.
+    pub width: u32,
+    /// The width of the loop before this one, which has done all that it could.
+    pub after: Option<u32>,
+    /// Whether at least one pass is certain to run.
+    pub runs: bool,
+    pub phis: Vec<Phi>,
+    pub body: Vec<Item>,
+}
+
+/// A load's or a store's place in memory.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Access {
+    /// The same for all copies of one lifted access.
+    pub id: u32,
+    pub inst: Inst,
+    pub addr: Node,
+    pub ty: Type,
+    pub flags: MemFlagsData,
+    /// It may fault, so it keeps its width and its order.
+    pub faults: bool,
+    /// Its bytes are accessible on every iteration, whether or not the original reaches it.
+    pub speculable: bool,
+    pub volatile: bool,
+    pub spectre: Option<Spectre>,
+}
+
+impl Access {
+    pub fn bytes(&self) -> i64 {
+        self.ty.bytes().into()
+    }
+
+    /// This access with `f` applied to each node of its address.
+    pub fn map(&self, mut f: impl FnMut(Node) -> Node) -> Access {
+        let spectre = self.spectre.map(|s| Spectre {
+            index: f(s.index),
+            ..s
+        });
+        Access {
+            addr: f(self.addr),
+            spectre,
+            ..*self
+        }
+    }
+
+    /// Whether the two are of the same bytes, read in the same way.
+    pub fn same_place(&self, other: &Access) -> bool {
+        let place = |a: &Access| {
+            (
+                a.addr,
+                a.ty,
+                a.flags.explicit_endianness(),
+                a.flags.alias_region(),
+            )
+        };
+        place(self) == place(other)
+    }
+
+    /// Whether it may be widened, merged or moved.
+    pub fn is_plain(&self) -> bool {
+        !self.faults && !self.volatile
+    }
+}
+
+/// A Spectre guard that is proved to pass, but has to be computed all the same.
+///
+/// The guarded pointer is null if `index cc bound`, and else `base + index · scale`. The access is
+/// at a constant from 0 to under a page after that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Spectre {
+    pub cc: IntCC,
+    pub index: Node,
+    pub bound: Node,
+    pub base: Node,
+    pub scale: i64,
+}
+
+impl Spectre {
+    /// How far past a guarded pointer an access may end.
+    pub const REACH: i64 = 4096;
+
+    /// The guarded pointer, as it is when the guard passes.
+    pub fn pointer(&self, form: &mut Form) -> Node {
+        let scaled = form.binary_imm(Opcode::Imul, self.index, self.scale);
+        form.binary(Opcode::Iadd, self.base, scaled)
+    }
+
+    /// How far after the guarded pointer `access` starts, if it may go through this guard.
+    pub fn offset(&self, form: &mut Form, access: &Access) -> Option<i64> {
+        let pointer = self.pointer(form);
+        let offset = form.affine(access.addr)?.distance_from(form, pointer)?;
+        (access.spectre?.base == self.base
+            && offset >= 0
+            && offset + access.bytes() <= Spectre::REACH)
+            .then_some(offset)
+    }
+}
+
+/// `flags` for an access that we made: it may not move, and it is `aligned` only if that is said.
+pub(crate) fn copy_flags(flags: MemFlagsData, aligned: bool) -> MemFlagsData {
+    let mut copy = MemFlagsData::new()
+        .with_alias_region(flags.alias_region())
+        .with_trap_code(flags.trap_code());
+    if let Some(endianness) = flags.explicit_endianness() {
+        copy.set_endianness(endianness);
+    }
+    if flags.readonly() {
+        copy.set_readonly();
+    }
+    if aligned {
+        copy.set_aligned();
+    }
+    copy
+}

@@ -1,0 +1,203 @@
+//! Traversals of nodes and items, and the removal of dead ones.
+
+use super::{Access, Def, Form, Item, Node};
+use clif_scev::Expr;
+use cranelift_codegen::entity::EntitySet;
+use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
+
+pub(crate) type NodeSet = EntitySet<Node>;
+
+/// Calls `f` on every item in order, each before those inside it.
+pub(crate) fn each_item<'a>(items: &'a [Item], f: &mut impl FnMut(&'a Item)) {
+    for item in items {
+        f(item);
+        item.children().iter().for_each(|child| each_item(child, f));
+    }
+}
+
+impl Access {
+    fn each_input(&self, f: &mut impl FnMut(Node)) {
+        f(self.addr);
+        self.spectre
+            .iter()
+            .flat_map(|s| [s.index, s.bound, s.base])
+            .for_each(f);
+    }
+}
+
+impl Item {
+    /// The lists of items directly inside this one.
+    pub fn children(&self) -> &[Vec<Item>] {
+        match self {
+            Item::If { arms, .. } => arms,
+            Item::Loop(l) => std::slice::from_ref(&l.body),
+            _ => &[],
+        }
+    }
+
+    pub fn children_mut(&mut self) -> &mut [Vec<Item>] {
+        match self {
+            Item::If { arms, .. } => arms,
+            Item::Loop(l) => std::slice::from_mut(&mut l.body),
+            _ => &mut [],
+        }
+    }
+
+    /// Whether `test` holds for this item or one inside it.
+    pub fn any(&self, test: &impl Fn(&Item) -> bool) -> bool {
+        test(self) || self.children().iter().flatten().any(|item| item.any(test))
+    }
+
+    pub fn has_loop(&self) -> bool {
+        self.any(&|item| matches!(item, Item::Loop(_)))
+    }
+
+    pub fn access(&self) -> Option<&Access> {
+        match self {
+            Item::Load { access, .. } | Item::Store { access, .. } => Some(access),
+            _ => None,
+        }
+    }
+
+    /// Whether this item itself can end the fast loop early, or be seen from outside.
+    pub fn is_barrier(&self) -> bool {
+        matches!(self, Item::Trap { .. } | Item::Exit { .. })
+            || self.access().is_some_and(|a| !a.is_plain())
+    }
+
+    fn has_effect(&self) -> bool {
+        self.any(&|item| item.is_barrier() || matches!(item, Item::Store { .. }))
+    }
+
+    /// Calls `f` on the nodes that this item itself reads.
+    pub fn each_input(&self, f: &mut impl FnMut(Node)) {
+        match self {
+            Item::Load { access, .. } => access.each_input(f),
+            Item::Store { value, access } => {
+                f(*value);
+                access.each_input(f);
+            }
+            Item::Trap { op, .. } => op.args.iter().copied().for_each(f),
+            Item::Exit { cond, args, .. } => args.iter().chain([cond]).copied().for_each(f),
+            Item::If { cond, merges, .. } => merges
+                .iter()
+                .flat_map(|m| m.values)
+                .chain([*cond])
+                .for_each(f),
+            Item::Loop(l) => l
+                .phis
+                .iter()
+                .flat_map(|p| [p.init, p.next])
+                .chain([l.count])
+                .for_each(f),
+        }
+    }
+}
+
+impl Form {
+    /// Calls `f` on each symbol of `e`, with its node.
+    pub fn each_symbol(&self, e: Expr, f: &mut impl FnMut(Expr, Node)) {
+        let mut stack: SmallVec<[Expr; 8]> = smallvec![e];
+        while let Some(e) = stack.pop() {
+            match self.symbol_node(e) {
+                Some(node) => f(e, node),
+                None => stack.extend(self.exprs.operands(e)),
+            }
+        }
+    }
+
+    pub(super) fn each_operand_of(&self, def: &Def, f: &mut impl FnMut(Node)) {
+        match def {
+            Def::Op(op) => op.args.iter().copied().for_each(f),
+            Def::Affine(a) => {
+                for e in a.strides.iter().map(|s| s.1).chain([a.base]) {
+                    self.each_symbol(e, &mut |_, node| f(node));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Adds to `seen` what `from` is computed from, as far as results, and calls `f` on each
+    /// node that is new.
+    pub fn reach(&self, from: Node, seen: &mut NodeSet, f: &mut impl FnMut(Node)) {
+        let mut stack: SmallVec<[Node; 16]> = smallvec![from];
+        while let Some(node) = stack.pop() {
+            if seen.insert(node) {
+                f(node);
+                self.each_operand_of(self.def(node), &mut |n| stack.push(n));
+            }
+        }
+    }
+
+    /// Whether `node` is computed from `source` without an item in between.
+    pub fn uses(&self, node: Node, source: Node) -> bool {
+        let mut seen = NodeSet::with_capacity(self.len());
+        self.reach(node, &mut seen, &mut |_| {});
+        seen.contains(source)
+    }
+
+    /// The nodes that `items` and all inside them read, as far as results.
+    pub fn inputs(&self, items: &[Item]) -> Vec<Node> {
+        let (mut seen, mut nodes) = (NodeSet::with_capacity(self.len()), Vec::new());
+        each_item(items, &mut |item| {
+            item.each_input(&mut |n| self.reach(n, &mut seen, &mut |n| nodes.push(n)))
+        });
+        nodes
+    }
+
+    /// Removes the loads, phis, merges, branches and loops that no effect depends on.
+    pub fn sweep(&self, items: &mut Vec<Item>) {
+        let mut needs: FxHashMap<Node, SmallVec<[Node; 4]>> = FxHashMap::default();
+        let mut work = Vec::new();
+        each_item(items, &mut |item| match item {
+            Item::Load { result, access } if access.is_plain() => {
+                access.each_input(&mut |n| needs.entry(*result).or_default().push(n));
+            }
+            Item::If { cond, merges, .. } => {
+                needs.extend(
+                    merges
+                        .iter()
+                        .map(|m| (m.result, smallvec![*cond, m.values[0], m.values[1]])),
+                );
+                work.extend(item.has_effect().then_some(*cond));
+            }
+            Item::Loop(l) => {
+                for phi in &l.phis {
+                    needs.insert(phi.node, smallvec![phi.init, phi.next, l.count]);
+                    needs.insert(phi.last, smallvec![phi.node]);
+                }
+                work.extend(item.has_effect().then_some(l.count));
+            }
+            _ => item.each_input(&mut |n| work.push(n)),
+        });
+        let mut live = NodeSet::with_capacity(self.len());
+        while let Some(node) = work.pop() {
+            self.reach(node, &mut live, &mut |n| {
+                work.extend(needs.get(&n).into_iter().flatten())
+            });
+        }
+        retain(items, &live);
+    }
+}
+
+fn retain(items: &mut Vec<Item>, live: &NodeSet) {
+    items.retain_mut(|item| {
+        item.children_mut()
+            .iter_mut()
+            .for_each(|child| retain(child, live));
+        match item {
+            Item::Load { result, access } => !access.is_plain() || live.contains(*result),
+            Item::If { arms, merges, .. } => {
+                merges.retain(|m| live.contains(m.result));
+                !merges.is_empty() || arms.iter().any(|arm| !arm.is_empty())
+            }
+            Item::Loop(l) => {
+                l.phis.retain(|phi| live.contains(phi.node));
+                !l.phis.is_empty() || !l.body.is_empty()
+            }
+            _ => true,
+        }
+    });
+}

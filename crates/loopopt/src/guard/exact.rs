@@ -1,0 +1,142 @@
+//! Keeps the guard's arithmetic exact: no coefficient and no value leaves 64 bits.
+
+use super::Guard;
+use crate::form::{Affine, Form, Level, Range};
+use clif_scev::{Expr, Kind};
+use smallvec::SmallVec;
+
+/// No term of a tested expression exceeds 2^`TERM_BITS`, so that dozens can be added.
+const TERM_BITS: u32 = 56;
+/// A 64-bit atom is assumed to be below 2^`ATOM_BITS`, as pointers and lengths are.
+const ATOM_BITS: u32 = 48;
+/// A guard that needs an atom to be below 2^`FEWEST_BITS` would fail too often.
+const FEWEST_BITS: u32 = 12;
+/// The bound on sums of terms and on coefficients.
+pub(super) const SUM_BITS: u32 = 61;
+
+impl Guard {
+    /// The range of `e` over the integers, where the guard passes.
+    pub fn range(&self, form: &Form, e: Expr) -> Range {
+        form.polynomial_range(e, &|atom| self.assumed.get(&atom).copied())
+    }
+
+    /// Whether `a <= b` wherever the guard passes.
+    pub(super) fn at_most(&self, form: &mut Form, a: Expr, b: Expr) -> bool {
+        a == b || {
+            let difference = form.exprs.sub(b, a);
+            self.range(form, difference).lo >= 0
+        }
+    }
+
+    /// Makes the guard test that `atom` is in `range`, whose size is a power of two. An earlier
+    /// range that is still untested contains this one.
+    fn assume(&mut self, atom: Expr, range: Range) {
+        self.assumed.insert(atom, range);
+        if !self.untested.contains(&atom) {
+            self.untested.push(atom);
+        }
+    }
+
+    /// Lets the 64-bit atoms of `e` be negative, unless something is assumed of them already.
+    pub(super) fn allow_negative(&mut self, form: &Form, e: Expr) {
+        for (_, monomial) in form.exprs.terms(e).filter(|term| term.0 == 1) {
+            if form.symbol_node(monomial).is_some()
+                && self.range(form, monomial).lo < -(1 << ATOM_BITS)
+            {
+                self.assume(monomial, Range::signed(ATOM_BITS + 1));
+            }
+        }
+    }
+
+    /// Assumes as much of the atoms of `e` as it takes to keep `e` inside 64 bits.
+    pub fn fit(&mut self, form: &Form, e: Expr) -> Option<()> {
+        for (coefficient, monomial) in form.exprs.terms(e) {
+            let atoms: SmallVec<[Expr; 4]> = form.atoms(monomial).collect();
+            if atoms
+                .iter()
+                .any(|&atom| matches!(form.exprs.kind(atom), Kind::Sum { .. }))
+            {
+                return None;
+            }
+            let term = self
+                .range(form, monomial)
+                .mul(Range::new(coefficient, coefficient));
+            if term.within(Range::signed(TERM_BITS + 1)) {
+                continue;
+            }
+            let room = TERM_BITS.checked_sub(64 - coefficient.unsigned_abs().leading_zeros())?;
+            let bits = (room / atoms.len() as u32).min(ATOM_BITS);
+            if bits < FEWEST_BITS {
+                return None;
+            }
+            for atom in atoms {
+                if !self.range(form, atom).within(Range::signed(bits + 1)) {
+                    self.assume(atom, Range::unsigned(bits));
+                }
+            }
+        }
+        self.range(form, e)
+            .within(Range::signed(SUM_BITS + 2))
+            .then_some(())
+    }
+
+    /// `factor * a` over the integers.
+    pub(super) fn product(&self, form: &mut Form, factor: Expr, a: &Affine) -> Option<Affine> {
+        let norm = |e: Expr| {
+            let coefficients = form
+                .exprs
+                .terms(e)
+                .map(|term| term.0)
+                .chain([form.exprs.constant_term(e)]);
+            coefficients
+                .map(|c| u128::from(c.unsigned_abs()))
+                .sum::<u128>()
+        };
+        let size = norm(factor)
+            .checked_mul(a.strides.iter().map(|s| norm(s.1)).sum::<u128>() + norm(a.base))?;
+        (size < 1 << TERM_BITS).then(|| a.mul(&mut form.exprs, factor))
+    }
+
+    /// `a` on the last of `count` iterations of `level`, over the integers.
+    pub fn at_last(
+        &self,
+        form: &mut Form,
+        a: &Affine,
+        level: Level,
+        count: &Affine,
+    ) -> Option<Affine> {
+        let Some(stride) = a.stride(level) else {
+            return Some(a.clone());
+        };
+        let last = count.offset(&mut form.exprs, -1);
+        let distance = self.product(form, stride, &last)?;
+        Some(a.first(level).add(&mut form.exprs, &distance))
+    }
+
+    /// Whether the `i64` `stride` is at least zero, rather than at most zero. If it could be
+    /// either, the guard tests for the sign that its terms suggest.
+    pub fn ascends(&mut self, form: &mut Form, stride: Expr) -> Option<bool> {
+        self.fit(form, stride)?;
+        let range = self.range(form, stride);
+        if range.lo >= 0 || range.hi <= 0 {
+            return Some(range.lo >= 0);
+        }
+        let ascends = form.exprs.terms(stride).any(|term| term.0 > 0);
+        let magnitude = form.exprs.scale(stride, if ascends { 1 } else { -1 });
+        self.fact(form, magnitude).ok().map(|()| ascends)
+    }
+
+    /// `e / divisor` without remainder in any term but the constant, which is rounded down.
+    pub fn divide_terms(&self, form: &mut Form, e: Expr, divisor: i64) -> Option<Expr> {
+        let terms: SmallVec<[_; 4]> = form.exprs.terms(e).collect();
+        let x = &mut form.exprs;
+        let constant = x.constant(x.ty(e), x.constant_term(e).div_euclid(divisor));
+        terms
+            .into_iter()
+            .try_fold(constant, |sum, (coefficient, monomial)| {
+                let term = (coefficient % divisor == 0)
+                    .then(|| x.scale(monomial, coefficient / divisor))?;
+                Some(x.add(sum, term))
+            })
+    }
+}

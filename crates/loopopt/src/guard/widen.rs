@@ -1,0 +1,195 @@
+//! From wrapping integers and their comparisons to conditions over the integers.
+
+use super::Guard;
+use super::exact::SUM_BITS;
+use crate::form::{Affine, Form, Range};
+use clif_scev::{Expr, Exprs};
+use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
+use cranelift_codegen::ir::{Opcode, Type, types};
+use smallvec::SmallVec;
+
+/// Starts that are at most this far apart share one extension, so that they stay a constant apart.
+const ANCHOR_REACH: u64 = 1 << 12;
+
+/// `rest + offset` was extended as a whole, and gave `wide`.
+#[derive(Clone)]
+pub(super) struct Anchor {
+    rest: Expr,
+    signed: bool,
+    offset: i64,
+    wide: Expr,
+}
+
+fn extend(x: &mut Exprs, e: Expr, signed: bool) -> Expr {
+    if signed {
+        x.sext(e, types::I64)
+    } else {
+        x.zext(e, types::I64)
+    }
+}
+
+impl Guard {
+    /// An `i64` that equals `a`, read as signed or unsigned, on every iteration.
+    ///
+    /// Any polynomial that is congruent to `a` will do, because the guard then requires it to stay
+    /// in the range of the type. The choice only decides how often the guard passes.
+    pub fn widen(&mut self, form: &mut Form, a: &Affine, signed: bool) -> Option<Affine> {
+        let ty = form.exprs.ty(a.base);
+        if ty != types::I64 && a.is_invariant() {
+            return Some(Affine::invariant(extend(&mut form.exprs, a.base, signed)));
+        }
+        let wide = if ty == types::I64 {
+            a.clone()
+        } else {
+            self.representative(form, a, signed)
+        };
+        if signed && ty == types::I64 && !a.is_invariant() {
+            self.allow_negative(form, wide.base);
+        }
+        for e in wide.strides.iter().map(|s| s.1).chain([wide.base]) {
+            self.fit(form, e)?;
+            self.range(form, e)
+                .within(Range::signed(SUM_BITS - 2))
+                .then_some(())?;
+        }
+        self.require_within(form, &wide, ty, signed);
+        Some(wide)
+    }
+
+    fn require_within(&mut self, form: &mut Form, wide: &Affine, ty: Type, signed: bool) {
+        let bits = ty.bits().min(SUM_BITS - 1);
+        let range = if signed {
+            Range::signed(bits)
+        } else {
+            Range::unsigned(bits)
+        };
+        let above = wide.offset(&mut form.exprs, -range.lo as i64);
+        self.require(form, above);
+        let below = wide
+            .scale(&mut form.exprs, -1)
+            .offset(&mut form.exprs, range.hi as i64);
+        self.require(form, below);
+    }
+
+    fn representative(&mut self, form: &mut Form, a: &Affine, signed: bool) -> Affine {
+        let x = &mut form.exprs;
+        // Row lengths are extended one by one, in the strides and in the base alike, so that
+        // `(i + 1) * n` stays one stride from `i * n`.
+        let mut lengths: SmallVec<[Expr; 4]> = SmallVec::new();
+        a.strides
+            .iter()
+            .for_each(|s| lengths.extend(x.terms(s.1).map(|term| term.1)));
+        let split = |x: &mut Exprs, e: Expr| {
+            let terms: SmallVec<[_; 4]> = x
+                .terms(e)
+                .filter(|term| lengths.contains(&term.1))
+                .collect();
+            terms.into_iter().fold(
+                (e, x.constant(types::I64, 0)),
+                |(rest, wide), (coefficient, length)| {
+                    let (narrow, length) =
+                        (x.scale(length, coefficient), x.zext(length, types::I64));
+                    let term = x.scale(length, coefficient);
+                    (x.sub(rest, narrow), x.add(wide, term))
+                },
+            )
+        };
+        let (rest, rows) = split(x, a.base);
+        let start = match x.as_const(rest) {
+            Some(c) if x.as_const(rows).is_none() => x.constant(types::I64, c),
+            Some(_) => extend(x, rest, signed),
+            None => self.anchored(x, rest, signed),
+        };
+        a.strides.iter().fold(
+            Affine::invariant(x.add(start, rows)),
+            |wide, &(level, stride)| {
+                let (constant, lengths) = split(x, stride);
+                let constant = x.sext(constant, types::I64);
+                let stride = x.add(constant, lengths);
+                wide.with_stride(x, level, stride)
+            },
+        )
+    }
+
+    fn anchored(&mut self, x: &mut Exprs, e: Expr, signed: bool) -> Expr {
+        let (rest, c) = x.split_constant(e);
+        let near = |a: &&Anchor| {
+            a.rest == rest && a.signed == signed && a.offset.abs_diff(c) <= ANCHOR_REACH
+        };
+        if let Some(anchor) = self.anchors.iter().find(near) {
+            return x.offset(anchor.wide, c - anchor.offset);
+        }
+        // `n - 1` is rarely a small number whose `n` has wrapped, but `i + 1` may well be one.
+        let offset = if c.unsigned_abs() <= ANCHOR_REACH && (signed || c < 0) {
+            0
+        } else {
+            c
+        };
+        let narrow = x.offset(rest, offset);
+        let wide = extend(x, narrow, signed);
+        self.anchors.push(Anchor {
+            rest,
+            signed,
+            offset,
+            wide,
+        });
+        x.offset(wide, c - offset)
+    }
+
+    /// The margin by which `a cc b` holds: it is negative exactly where the comparison fails.
+    ///
+    /// For `!=` the margin is the distance still to go, less one, and the guard requires that the
+    /// two do not pass each other.
+    pub fn margin(&mut self, form: &mut Form, cc: IntCC, a: &Affine, b: &Affine) -> Option<Affine> {
+        use IntCC::*;
+        let strict = match cc {
+            Equal => return None,
+            NotEqual => {
+                let x = &mut form.exprs;
+                let distance = b.sub(x, a);
+                let stride = distance.strides.last()?.1;
+                let grows = x
+                    .as_const(stride)
+                    .map_or_else(|| x.terms(stride).any(|term| term.0 > 0), |c| c > 0);
+                let distance = distance.scale(x, if grows { -1 } else { 1 });
+                return Some(
+                    self.widen(form, &distance, false)?
+                        .offset(&mut form.exprs, -1),
+                );
+            }
+            SignedLessThan | UnsignedLessThan => true,
+            SignedLessThanOrEqual | UnsignedLessThanOrEqual => false,
+            _ => return self.margin(form, cc.swap_args(), b, a),
+        };
+        let signed = cc.unsigned() != cc;
+        let (a, b) = (self.widen(form, a, signed)?, self.widen(form, b, signed)?);
+        Some(
+            b.sub(&mut form.exprs, &a)
+                .offset(&mut form.exprs, -i64::from(strict)),
+        )
+    }
+
+    /// Requires that the sum, difference or product of `a` and `b` does not overflow.
+    pub fn require_no_overflow(
+        &mut self,
+        form: &mut Form,
+        opcode: Opcode,
+        signed: bool,
+        a: &Affine,
+        b: &Affine,
+    ) -> Option<()> {
+        let ty = form.exprs.ty(a.base);
+        let (a, b) = (self.widen(form, a, signed)?, self.widen(form, b, signed)?);
+        let exact = match opcode {
+            Opcode::Iadd => a.add(&mut form.exprs, &b),
+            Opcode::Isub => a.sub(&mut form.exprs, &b),
+            _ => {
+                let (a, factor) = if b.is_invariant() { (a, b) } else { (b, a) };
+                factor.is_invariant().then_some(())?;
+                self.product(form, factor.base, &a)?
+            }
+        };
+        self.require_within(form, &exact, ty, signed);
+        Some(())
+    }
+}

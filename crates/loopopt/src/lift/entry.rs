@@ -1,0 +1,153 @@
+//! The values that a nest takes from the code before it.
+
+use super::Lifter;
+use crate::form::{Def, Node, Range, is_word};
+use clif_scev::Scope;
+use cranelift_codegen::ir::{Block, Inst, Opcode, Value, ValueDef};
+use smallvec::SmallVec;
+
+/// How many instructions deep the arithmetic before the nest is taken apart.
+const LOOK_BACK: u32 = 6;
+
+impl Lifter<'_, '_> {
+    /// The node for `value`, which is defined before the nest or was lifted already.
+    pub(super) fn value(&mut self, value: Value) -> Node {
+        self.outer(value, LOOK_BACK)
+    }
+
+    pub(super) fn block_of(&self, value: Value) -> Option<Block> {
+        match self.cx.func.dfg.value_def(value) {
+            ValueDef::Param(block, _) => Some(block),
+            def => self.cx.func.layout.inst_block(def.inst()?),
+        }
+    }
+
+    /// What the edges into `block` that come from `from` pass for its parameter `index`.
+    pub(super) fn incoming(
+        &self,
+        block: Block,
+        index: usize,
+        from: impl Fn(Block) -> bool,
+    ) -> SmallVec<[Option<Value>; 2]> {
+        let dfg = &self.cx.func.dfg;
+        let branches = self
+            .cx
+            .scev
+            .cfg()
+            .pred_iter(block)
+            .filter(|pred| from(pred.block));
+        let calls = branches.flat_map(|pred| {
+            dfg.insts[pred.inst].branch_destination(&dfg.jump_tables, &dfg.exception_tables)
+        });
+        let calls = calls.filter(|call| call.block(&dfg.value_lists) == block);
+        calls
+            .map(|call| {
+                Some(dfg.resolve_aliases(call.args(&dfg.value_lists).nth(index)?.as_value()?))
+            })
+            .collect()
+    }
+
+    /// The one value that all entries into `block` pass for a parameter, if the nest may name it.
+    /// Another loop's values do not count: its own fast loop bypasses them.
+    fn only_incoming(
+        &self,
+        block: Block,
+        index: usize,
+        from: impl Fn(Block) -> bool,
+    ) -> Option<Value> {
+        let incoming = self.incoming(block, index, from);
+        let value =
+            (*incoming.first()?).filter(|&first| incoming.iter().all(|&v| v == Some(first)))?;
+        let (loops, header) = (self.cx.loops, self.cx.loops.header(self.root));
+        let home = self.block_of(value)?;
+        let domtree = self.cx.scev.domtree();
+        let available =
+            home != header && domtree.is_reachable(home) && domtree.block_dominates(home, header);
+        (available
+            && loops
+                .innermost(home)
+                .is_none_or(|l| loops.contains(l, header)))
+        .then_some(value)
+    }
+
+    /// The root's parameters on entry.
+    pub(super) fn starts(&mut self) -> Vec<Node> {
+        let (func, loops, root) = (self.cx.func, self.cx.loops, self.root);
+        let header = loops.header(root);
+        let params = func.dfg.block_params(header).iter().enumerate();
+        let start = |(index, &param): (usize, &Value)| {
+            let known = self.only_incoming(header, index, |from| !loops.contains(root, from));
+            let unchanged = || {
+                self.incoming(header, index, |from| loops.contains(root, from))
+                    .iter()
+                    .all(|&v| v == Some(param))
+            };
+            match known.filter(|_| !self.options.resumed || unchanged()) {
+                Some(value) => self.value(value),
+                None => self
+                    .nest
+                    .form
+                    .intern(Def::Start(index), func.dfg.value_type(param)),
+            }
+        };
+        params.map(start).collect()
+    }
+
+    fn outer(&mut self, value: Value, depth: u32) -> Node {
+        let dfg = &self.cx.func.dfg;
+        let value = dfg.resolve_aliases(value);
+        if let Some(&node) = self.values.get(&value) {
+            return node;
+        }
+        let seen_through = match dfg.value_def(value) {
+            ValueDef::Result(inst, _) => self.outer_inst(inst, depth),
+            ValueDef::Param(block, index) if depth > 0 => self
+                .only_incoming(block, index, |_| true)
+                .filter(|&v| v != value)
+                .map(|v| self.outer(v, depth - 1)),
+            _ => None,
+        };
+        let node = match seen_through {
+            Some(node) => {
+                self.nest.known.push((node, value));
+                node
+            }
+            None => self.opaque(value),
+        };
+        self.values.insert(value, node);
+        node
+    }
+
+    fn outer_inst(&mut self, inst: Inst, depth: u32) -> Option<Node> {
+        use Opcode::*;
+        let dfg = &self.cx.func.dfg;
+        let args = dfg.inst_args(inst);
+        let linear = match dfg.insts[inst].opcode() {
+            Iconst | F32const | F64const | StackAddr | SymbolValue => true,
+            Iadd | Isub | Imul | Ineg | Ishl | Uextend | Sextend | Ireduce => depth > 0,
+            _ => false,
+        };
+        if !linear || !args.iter().all(|&arg| is_word(dfg.value_type(arg))) {
+            return None;
+        }
+        let args: SmallVec<[Node; 3]> =
+            args.iter().map(|&arg| self.outer(arg, depth - 1)).collect();
+        self.pure(inst, 0, &args)
+    }
+
+    /// A leaf for `value`, with the range that the code before the nest gives it.
+    fn opaque(&mut self, value: Value) -> Node {
+        let ty = self.cx.func.dfg.value_type(value);
+        let node = self.nest.form.intern(Def::Outer(value), ty);
+        let Some(expr) = self.cx.scev.expr(value) else {
+            return node;
+        };
+        let scope = Scope::at(self.cx.loops.header(self.root));
+        match self.cx.scev.signed_range(expr, &scope) {
+            (lo, hi) if lo == hi => return self.nest.form.int(ty, lo),
+            (lo, hi) if lo < hi => self.nest.form.narrow(node, Range::new(lo, hi)),
+            _ => {}
+        }
+        node
+    }
+}

@@ -1,0 +1,184 @@
+//! Estimates the cycles that a form takes. Only the order of two estimates means anything.
+
+use crate::form::{Def, Form, Item, Level, Loop, Node, NodeSet};
+use crate::target::Target;
+use cranelift_codegen::ir::Opcode;
+use rustc_hash::FxHashMap;
+
+/// Instructions that start in one cycle.
+const ISSUE_WIDTH: f32 = 4.0;
+/// What a loop is taken to run when its count is not a constant.
+const USUAL_COUNT: f32 = 128.0;
+
+/// The work in one pass through a loop, without its inner loops.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Work {
+    pub instructions: u32,
+    /// The longest chain from a phi to a next value, in cycles.
+    pub latency: u32,
+    pub loads: u32,
+}
+
+impl Work {
+    /// Work that a chain holds up still delays what is around the loop.
+    pub fn cycles(self) -> f32 {
+        let issue = self.instructions as f32 / ISSUE_WIDTH;
+        issue.max(self.latency as f32) + issue / 2.0
+    }
+
+    pub fn is_held_up(self) -> bool {
+        self.latency as f32 > self.instructions as f32 / ISSUE_WIDTH
+    }
+}
+
+/// Calls `f` on each of `items` and on what is in its arms, but not on what is in its loops.
+pub(super) fn each_own<'a>(items: &'a [Item], f: &mut impl FnMut(&'a Item)) {
+    for item in items {
+        f(item);
+        if let Item::If { arms, .. } = item {
+            arms.iter().for_each(|arm| each_own(arm, f));
+        }
+    }
+}
+
+/// The loops directly in `items`.
+pub(super) fn loops_in(items: &[Item]) -> Vec<&Loop> {
+    let mut loops = Vec::new();
+    each_own(items, &mut |item| {
+        loops.extend(if let Item::Loop(l) = item {
+            Some(l)
+        } else {
+            None
+        })
+    });
+    loops
+}
+
+pub(super) fn work(form: &Form, target: &Target, l: &Loop) -> Work {
+    let mut work = straight_work(
+        form,
+        target,
+        l.level,
+        &l.body,
+        l.phis.iter().map(|phi| phi.next),
+    );
+    work.instructions += 2;
+    if !l.phis.is_empty() {
+        work.latency = latency(form, target, l);
+    }
+    work
+}
+
+/// The work that `level` does for `items`, and for the nodes in `extra`.
+pub(super) fn straight_work(
+    form: &Form,
+    target: &Target,
+    level: Level,
+    items: &[Item],
+    extra: impl Iterator<Item = Node>,
+) -> Work {
+    let (mut work, mut seen) = (Work::default(), NodeSet::with_capacity(form.len()));
+    let mut roots: Vec<Node> = extra.collect();
+    each_own(items, &mut |item| {
+        work.instructions += match item {
+            Item::Trap { op, .. } => target.scalar_cost(op.opcode),
+            Item::Loop(_) => 6,
+            _ => 1,
+        };
+        work.loads += u32::from(matches!(item, Item::Load { .. }));
+        match item {
+            // What an exit passes is computed only when it is taken.
+            Item::Exit { cond, .. } => roots.push(*cond),
+            _ => item.each_input(&mut |node| roots.push(node)),
+        }
+        // An affine address is free.
+        if let Some(access) = item
+            .access()
+            .filter(|access| matches!(form.def(access.addr), Def::Affine(_)))
+        {
+            seen.insert(access.addr);
+        }
+    });
+    for root in roots {
+        form.reach(root, &mut seen, &mut |node| {
+            work.instructions += match form.def(node) {
+                _ if form.varies(node).checked_ilog2() != Some(level.0.into()) => 0,
+                // The load extends.
+                Def::Op(op)
+                    if matches!(op.opcode, Opcode::Uextend | Opcode::Sextend)
+                        && *form.def(op.args[0]) == Def::Result =>
+                {
+                    0
+                }
+                Def::Op(op) => target.op_cost(form, op, form.ty(node)).unwrap_or(1),
+                Def::Affine(_) => 1,
+                _ => 0,
+            };
+        });
+    }
+    work
+}
+
+fn latency(form: &Form, target: &Target, l: &Loop) -> u32 {
+    let mut feeds: Vec<(Node, u32, crate::form::Args)> = Vec::new();
+    each_own(&l.body, &mut |item| match item {
+        Item::Load { result, access } => feeds.push((
+            *result,
+            target.latency(Opcode::Load, access.ty),
+            [access.addr][..].into(),
+        )),
+        Item::Trap {
+            op,
+            result: Some(result),
+            ..
+        } => feeds.push((
+            *result,
+            target.latency(op.opcode, form.ty(*result)),
+            op.args.clone(),
+        )),
+        Item::If { merges, .. } => {
+            feeds.extend(merges.iter().map(|m| (m.result, 0, m.values[..].into())))
+        }
+        _ => {}
+    });
+    let mut seen = NodeSet::with_capacity(form.len());
+    let roots: Vec<Node> = feeds
+        .iter()
+        .flat_map(|feed| feed.2.iter().copied())
+        .chain(l.phis.iter().map(|phi| phi.next))
+        .collect();
+    for root in roots {
+        form.reach(root, &mut seen, &mut |n| {
+            feeds.extend(
+                form.as_op(n)
+                    .map(|op| (n, target.latency(op.opcode, form.ty(n)), op.args.clone())),
+            )
+        });
+    }
+    feeds.sort_unstable_by_key(|feed| feed.0);
+    let chain = |phi: &crate::form::Phi| {
+        let mut ready: FxHashMap<Node, u32> = [(phi.node, 0)].into_iter().collect();
+        for (node, delay, from) in &feeds {
+            if let Some(start) = from.iter().filter_map(|n| ready.get(n)).max() {
+                ready.insert(*node, start + delay);
+            }
+        }
+        ready.get(&phi.next).copied().unwrap_or(0)
+    };
+    // Jammed phis are all alike, and a few of them tell.
+    l.phis.iter().take(4).map(chain).max().unwrap_or(0)
+}
+
+/// The iterations that `l` is taken to have.
+pub(super) fn iterations(form: &Form, l: &Loop) -> f32 {
+    form.as_const(l.count)
+        .map_or(USUAL_COUNT, |count| count as f32)
+}
+
+/// The cycles for one iteration of `l` and the loops inside it, whose work `work_of` gives.
+pub(super) fn per_iteration(form: &Form, l: &Loop, work_of: &dyn Fn(&Loop) -> Work) -> f32 {
+    let inner = loops_in(&l.body)
+        .into_iter()
+        .map(|inner| iterations(form, inner) * per_iteration(form, inner, work_of));
+    (work_of(l).cycles() + inner.sum::<f32>()) / l.width as f32
+}

@@ -1,0 +1,445 @@
+//! Chooses lanes and copies for each level of a nest.
+//!
+//! Innermost loops come first: vectors where they are legal and cheaper, then as many copies as
+//! hide the loop's own overhead. Then each loop around them is offered lanes or jammed copies,
+//! with its parent jammed too if that shares loads. Each choice is built and priced before it is
+//! kept.
+
+use super::cost::{self, Work, loops_in};
+use crate::form::{Form, Item, Level, Loop, Node, each_item};
+use crate::memory::{Memory, Proof, Site};
+use crate::replicate::{Schedule, Steps, natural_lanes, replicate};
+use crate::target::Target;
+use crate::{Config, Reason, Shape, Transform, Transforms};
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::{Inst, Opcode};
+use smallvec::smallvec;
+
+/// A pass through a scalar loop grows to about this many instructions.
+const SCALAR_PASS: u32 = 40;
+/// The same for a vector loop, which leaves more iterations over.
+const VECTOR_PASS: u32 = 36;
+/// The most instructions in a pass through a jammed loop.
+const JAMMED_PASS: u32 = 160;
+/// A more complex plan has to take at most this share of the time.
+const WORTHWHILE: f32 = 0.9;
+
+pub(super) struct Scheduler<'a> {
+    pub form: &'a mut Form,
+    pub target: &'a Target,
+    pub config: &'a Config,
+    pub memory: &'a Memory,
+    pub state: &'a [Node],
+    pub proof: Proof,
+    pub schedule: Schedule,
+    pub transforms: Transforms,
+    pub declined: Vec<(Transform, Reason)>,
+    /// The load that has to be aligned for the vector loop to read ahead.
+    pub alignment: Option<Inst>,
+    /// The fast loop has to run all of the root's iterations that it may.
+    pub complete: bool,
+}
+
+fn scalar(copies: u32) -> Shape {
+    Shape { lanes: 1, copies }
+}
+
+/// The largest power of two up to `limit`, and at least 1.
+fn power_below(limit: u32) -> u32 {
+    1 << limit.max(1).ilog2()
+}
+
+impl Scheduler<'_> {
+    /// Schedules `l` and the loops inside it.
+    pub fn choose(&mut self, l: &Loop, parent: Option<&Loop>) {
+        let inner = loops_in(&l.body);
+        if inner.is_empty() {
+            return self.innermost(l);
+        }
+        inner.iter().for_each(|inner| self.choose(inner, Some(l)));
+        if inner.iter().all(|inner| loops_in(&inner.body).is_empty()) {
+            self.outer(l, parent, &inner);
+        }
+    }
+
+    /// `l` under the widest steps of `schedule`: the work in its first loop, and the cycles for each iteration.
+    fn price(
+        &mut self,
+        l: &Loop,
+        schedule: &Schedule,
+        proof: &Proof,
+    ) -> Result<(Work, f32), Reason> {
+        // What the loop leaves is kept alive by an exit that stands for its users.
+        let (cond, args) = (l.count, l.phis.iter().map(|phi| phi.last).collect());
+        let items = [
+            Item::Loop(l.clone()),
+            Item::Exit {
+                cond,
+                when: true,
+                way: crate::form::Way::Resume,
+                args,
+            },
+        ];
+        let built = replicate(
+            self.form,
+            self.target,
+            &proof.apart,
+            self.state,
+            &schedule.widest(),
+            &items,
+        )?;
+        let built = *loops_in(&built).first().ok_or(Reason::Unprofitable)?;
+        let work_of = |l: &Loop| cost::work(self.form, self.target, l);
+        Ok((
+            work_of(built),
+            cost::per_iteration(self.form, built, &work_of),
+        ))
+    }
+
+    /// The most iterations of `l`.
+    fn most(&self, l: &Loop) -> u32 {
+        let most = if l.level == Level::ROOT {
+            self.proof.guard.most(self.form).into()
+        } else {
+            self.form.range(l.count).hi
+        };
+        most.clamp(1, u32::MAX.into()) as u32
+    }
+
+    fn set(&mut self, l: &Loop, mut steps: Steps) {
+        let rest = self
+            .proof
+            .guard
+            .constant_count(self.form)
+            .is_some_and(|count| count % i64::from(steps[steps.len() - 1].width()) != 0);
+        if l.level != Level::ROOT || self.complete || rest {
+            steps.push(Shape::PLAIN);
+        }
+        self.schedule.set(l.level, steps);
+    }
+
+    fn innermost(&mut self, l: &Loop) {
+        let work = cost::work(self.form, self.target, l);
+        let unrolls = self.config.allows(Transform::Unroll);
+        let most = if unrolls { self.most(l) } else { 1 };
+        let room = self.target.registers * 2 / 3 / work.loads.clamp(1, 2);
+        let branchy = l
+            .body
+            .iter()
+            .any(|item| matches!(item, Item::If { .. } | Item::Exit { .. }));
+        let limit = if branchy || work.is_held_up() && work.latency > 1 {
+            4
+        } else {
+            room.min(8)
+        };
+        let copies = power_below(
+            (SCALAR_PASS / (work.instructions - 2).max(1))
+                .min(limit)
+                .min(most),
+        );
+        self.set(l, smallvec![scalar(copies)]);
+        if self.target.has_vectors() && self.config.allows(Transform::Vectorize) {
+            let scalar_cycles = Work {
+                instructions: (work.instructions - 2) * copies + 2,
+                latency: work.latency,
+                ..work
+            }
+            .cycles()
+                / copies as f32;
+            match self.vectorise(l, scalar_cycles, unrolls) {
+                Ok(()) => self.transforms.insert(Transform::Vectorize),
+                Err(reason) => self.declined.push((Transform::Vectorize, reason)),
+            }
+        }
+    }
+
+    fn vectorise(&mut self, l: &Loop, scalar_cycles: f32, unrolls: bool) -> Result<(), Reason> {
+        let natural = natural_lanes(self.form, l);
+        let lanes = natural.min(power_below(self.most(l)));
+        if lanes < natural.clamp(2, 4) {
+            return Err(Reason::Unprofitable);
+        }
+        let (mut proof, mut schedule) = (self.proof.clone(), Schedule::default());
+        let alignment = self.reading_ahead(l, lanes)?;
+        self.memory
+            .allow_lanes(self.form, &mut proof, l.level, lanes)?;
+        schedule.set(l.level, smallvec![Shape { lanes, copies: 1 }]);
+        let (work, _) = self.price(l, &schedule, &proof)?;
+        let body = (work.instructions - 2).max(1);
+        let copies = if unrolls {
+            power_below(
+                (VECTOR_PASS / body)
+                    .min(4)
+                    .min(self.most(l) / lanes)
+                    .min(self.target.vector_registers / 2 / work.loads.max(1)),
+            )
+        } else {
+            1
+        };
+        if (Work {
+            instructions: body * copies + 2,
+            ..work
+        })
+        .cycles()
+            / (lanes * copies) as f32
+            > WORTHWHILE * scalar_cycles
+        {
+            return Err(Reason::Unprofitable);
+        }
+        let mut steps: Steps = smallvec![Shape { lanes, copies }, Shape { lanes, copies: 1 }];
+        if lanes == 16 && alignment.is_none() && body <= VECTOR_PASS {
+            // Fewer lanes are as legal as more, but may need an operation that the target lacks.
+            schedule.set(
+                l.level,
+                smallvec![Shape {
+                    lanes: 4,
+                    copies: 1
+                }],
+            );
+            steps.extend(self.price(l, &schedule, &proof).ok().map(|_| Shape {
+                lanes: 4,
+                copies: 1,
+            }));
+        }
+        if let Some((addr, _)) = alignment {
+            let low = self.form.binary_imm(Opcode::Band, addr, 15);
+            let aligned = self.form.compare_imm(IntCC::Equal, low, 0);
+            proof.guard.test(aligned, true);
+        }
+        (self.proof, self.alignment) = (proof, alignment.map(|stream| stream.1));
+        self.set(l, steps);
+        Ok(())
+    }
+
+    /// Checks that the lanes may run up to the last exit of `l` before any of them is known to get
+    /// there. Gives the first address and the load of a stream that has to be aligned for that.
+    fn reading_ahead(&mut self, l: &Loop, lanes: u32) -> Result<Option<(Node, Inst)>, Reason> {
+        let is_exit = |item: &Item| matches!(item, Item::Exit { .. });
+        let Some(last) = l.body.iter().rposition(is_exit) else {
+            return Ok(None);
+        };
+        if l.level != Level::ROOT {
+            return Err(Reason::EarlyExit);
+        }
+        let (mut stream, mut past_exit) = (None, false);
+        for item in &l.body[..last] {
+            past_exit |= is_exit(item);
+            match item {
+                Item::Store { .. } => return Err(Reason::EarlyExit),
+                Item::Load { access, .. } if !access.speculable => {
+                    let addr = self.form.affine(access.addr).ok_or(Reason::EarlyExit)?;
+                    let stride = addr
+                        .const_stride(&self.form.exprs, l.level)
+                        .filter(|&s| s == access.bytes() && s * i64::from(lanes) == 16);
+                    let first = self.form.invariant(addr.base);
+                    if stride.is_none()
+                        || stream.map_or(past_exit, |(other, _)| other != first)
+                        || !self.config.allows(Transform::Version)
+                    {
+                        return Err(Reason::EarlyExit);
+                    }
+                    stream = Some((first, access.inst));
+                }
+                _ => {}
+            }
+        }
+        Ok(stream)
+    }
+
+    /// Offers lanes or copies to `l`, whose `inner` loops are innermost.
+    fn outer(&mut self, l: &Loop, parent: Option<&Loop>, inner: &[&Loop]) {
+        if let Err(reason) = self.is_jammable(l) {
+            return self.declined.push((Transform::Jam, reason));
+        }
+        let grandparent = parent.filter(|parent| {
+            loops_in(&parent.body).len() == 1
+                && self.shares_loads(parent.level)
+                && self.is_jammable(parent).is_ok()
+        });
+        let jam = self.config.allows(Transform::Jam);
+        let top = grandparent.filter(|_| jam).unwrap_or(l);
+        let (schedule, proof) = (self.schedule.clone(), self.proof.clone());
+        let Ok((_, mut best)) = self.price(top, &schedule, &proof) else {
+            return;
+        };
+        let works: Vec<Work> = inner
+            .iter()
+            .map(|inner| cost::work(self.form, self.target, inner))
+            .collect();
+        let size = works
+            .iter()
+            .map(|work| work.instructions - 2)
+            .max()
+            .unwrap_or(1)
+            .max(1);
+        let sums = inner
+            .iter()
+            .map(|inner| inner.phis.len() as u32)
+            .max()
+            .unwrap_or(0)
+            .max(1);
+        let tile = if jam {
+            power_below((JAMMED_PASS / size).min(self.target.vector_registers / 2 / sums))
+        } else {
+            1
+        };
+        let vector_inside = inner
+            .iter()
+            .any(|inner| schedule.steps(inner.level)[0].lanes > 1);
+        let lanes = natural_lanes(self.form, l);
+        let mut candidates = Vec::new();
+        if self.target.has_vectors()
+            && self.config.allows(Transform::VectorizeOuter)
+            && lanes > 1
+            && (!vector_inside || !self.jumps(l))
+        {
+            candidates.extend((top.level != l.level && tile >= 4).then_some((
+                Shape {
+                    lanes,
+                    copies: (tile / 4).max(1),
+                },
+                4,
+            )));
+            candidates.push((
+                Shape {
+                    lanes,
+                    copies: tile.min(4),
+                },
+                1,
+            ));
+        }
+        let first_scalar = candidates.len();
+        if tile > 1
+            && (self.shares_loads(l.level)
+                || works
+                    .iter()
+                    .any(|work| work.is_held_up() && work.latency > 1))
+        {
+            candidates.extend((top.level != l.level && tile >= 8).then_some((scalar(4), 2)));
+            candidates.push((scalar(tile.min(4)), 1));
+        }
+        let mut kept = None;
+        for (i, (shape, rows)) in candidates.into_iter().enumerate() {
+            let transform = if i < first_scalar {
+                Transform::VectorizeOuter
+            } else {
+                Transform::Jam
+            };
+            if kept.is_some_and(|(kind, _)| kind == transform) {
+                continue;
+            }
+            let mut trial = (schedule.clone(), proof.clone());
+            match self.try_outer(l, top, inner, shape, rows, &mut trial) {
+                Ok(cycles) if cycles < WORTHWHILE * best => {
+                    (best, kept, (self.schedule, self.proof)) =
+                        (cycles, Some((transform, shape.copies * rows > 1)), trial);
+                    if transform == Transform::VectorizeOuter && !self.jumps(l) {
+                        break;
+                    }
+                }
+                outcome => self
+                    .declined
+                    .push((transform, outcome.err().unwrap_or(Reason::Unprofitable))),
+            }
+        }
+        if let Some((transform, jammed)) = kept {
+            self.transforms.extend(
+                [transform]
+                    .into_iter()
+                    .chain(jammed.then_some(Transform::Jam)),
+            );
+        }
+    }
+
+    /// Gives `l` the shape `shape` and `top` as many copies as `rows`, and prices `top`.
+    fn try_outer(
+        &mut self,
+        l: &Loop,
+        top: &Loop,
+        inner: &[&Loop],
+        mut shape: Shape,
+        rows: u32,
+        (schedule, proof): &mut (Schedule, Proof),
+    ) -> Result<f32, Reason> {
+        shape.copies = shape.copies.min(power_below(self.most(l) / shape.lanes));
+        if shape.width() > self.most(l) || rows > self.most(top) || shape == Shape::PLAIN {
+            return Err(Reason::Unprofitable);
+        }
+        self.memory
+            .allow_jam(self.form, proof, l.level, shape.width(), shape.lanes == 1)?;
+        schedule.set(
+            l.level,
+            smallvec![shape, Shape { copies: 1, ..shape }, Shape::PLAIN],
+        );
+        if rows > 1 {
+            self.memory
+                .allow_jam(self.form, proof, top.level, rows, shape.lanes == 1)?;
+            schedule.set(top.level, smallvec![scalar(rows), Shape::PLAIN]);
+        }
+        for inner in inner {
+            let steps = schedule
+                .steps(inner.level)
+                .iter()
+                .map(|step| Shape { copies: 1, ..*step });
+            schedule.set(
+                inner.level,
+                if shape.lanes > 1 {
+                    Steps::new()
+                } else {
+                    steps.collect()
+                },
+            );
+        }
+        self.price(top, schedule, proof).map(|priced| priced.1)
+    }
+
+    /// Whether the iterations of `l` all run the same inner loops to their end.
+    fn is_jammable(&self, l: &Loop) -> Result<(), Reason> {
+        let mut result = Ok(());
+        each_item(&l.body, &mut |item| match item {
+            Item::Load { access, .. } | Item::Store { access, .. } if !access.is_plain() => {
+                result = Err(Reason::FixedAccess(access.inst))
+            }
+            Item::Trap { .. } | Item::Exit { .. } => result = Err(Reason::EarlyExit),
+            Item::If { .. } if item.has_loop() => result = Err(Reason::Branch),
+            Item::Loop(inner) if self.form.varies(inner.count) & l.level.bit() != 0 => {
+                result = Err(Reason::IrregularNest)
+            }
+            _ => {}
+        });
+        result
+    }
+
+    /// The sites in the innermost loops inside `level`.
+    fn deepest(&self, level: Level) -> impl Iterator<Item = &Site> + Clone {
+        let depth = self.memory.inside(level).map(|site| site.path.len()).max();
+        self.memory
+            .inside(level)
+            .filter(move |site| Some(site.path.len()) == depth)
+    }
+
+    /// Whether successive iterations of `level` access the same places in their inner loops.
+    fn shares_loads(&mut self, level: Level) -> bool {
+        let addrs: Vec<_> = self
+            .deepest(level)
+            .filter_map(|site| site.addr.clone())
+            .collect();
+        addrs
+            .iter()
+            .any(|addr| addrs.contains(&addr.shift(&mut self.form.exprs, level, 1)))
+    }
+
+    fn is_dense(&self, site: &Site, level: Level) -> bool {
+        let stride = site
+            .addr
+            .as_ref()
+            .and_then(|addr| addr.const_stride(&self.form.exprs, level));
+        stride.is_some_and(|stride| stride == 0 || stride.abs() == site.access.bytes())
+    }
+
+    /// Whether some access inside `l` jumps from one iteration of `l` to the next.
+    fn jumps(&self, l: &Loop) -> bool {
+        self.deepest(l.level)
+            .any(|site| !self.is_dense(site, l.level))
+    }
+}

@@ -1,0 +1,364 @@
+//! Takes one lift of a nest through its rewrites and its schedule, to a finished fast loop.
+
+use super::Version;
+use super::cost::{self, Work, loops_in};
+use super::schedule::Scheduler;
+use crate::form::{Item, Level, Loop, each_item};
+use crate::lift::{Context, MAX_CHAIN, Nest, Options, Splits, lift};
+use crate::memory::{Apart, Memory, Proof};
+use crate::replicate::{Schedule, replicate};
+use crate::rewrite::{Flatten, flatten, promote};
+use crate::{Reason, Transform, Transforms};
+use cranelift_codegen::ir::{Inst, Opcode};
+
+/// Fewer iterations than this do not pay for a guard.
+const FEWEST_ITERATIONS: i64 = 8;
+/// The most instructions that replace a loop with a constant count.
+const MAX_UNROLLED_SIZE: u32 = 160;
+/// A fast loop has to take at most this share of the original's time.
+const PROFITABLE: f32 = 0.9;
+
+/// What a fast loop is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    Main,
+    /// The other phase of a branch.
+    Second,
+    /// The first few iterations.
+    Peel,
+    /// The iterations until this load is aligned.
+    Align(Inst),
+    /// All iterations, without a loop.
+    Unrolled,
+}
+
+/// A version, and what it asks of those around it.
+pub(super) struct Planned {
+    pub version: Version,
+    pub splits: Splits,
+    pub alignment: Option<Inst>,
+}
+
+/// Lifts the nest, and hoists only the loads that the guard can keep apart from its stores.
+fn lift_and_separate(
+    cx: &mut Context,
+    root: clif_scev::Loop,
+    options: &Options,
+) -> Result<(Nest, Proof), Reason> {
+    let mut options = options.clone();
+    // To pin a load can make addresses unknown, and so pin others.
+    for _ in 0..3 {
+        let mut nest = lift(cx, root, &options)?;
+        let mut proof = Proof {
+            guard: nest.guard.clone(),
+            apart: Apart::default(),
+        };
+        let pinned = options.pinned.len();
+        if !nest.hoisted.is_empty() {
+            let memory = Memory::new(&mut nest.form, &nest.hoisted, &nest.body);
+            let (loads, others) = memory.sites.split_at(nest.hoisted.len());
+            for load in loads {
+                if others.iter().any(|other| {
+                    memory
+                        .separate(&mut nest.form, &mut proof, load, other)
+                        .is_err()
+                }) {
+                    options.pinned.push(load.access.inst);
+                }
+            }
+        }
+        if options.pinned.len() == pinned {
+            return Ok((nest, proof));
+        }
+    }
+    Err(Reason::TooLarge)
+}
+
+/// A nest between its lift and its schedule.
+#[derive(Clone)]
+struct Draft {
+    body: Vec<Item>,
+    proof: Proof,
+    state: Vec<crate::form::Node>,
+    transforms: Transforms,
+}
+
+impl Draft {
+    /// Applies the rewrites, with branches flattened as `which` says.
+    fn rewritten(mut self, cx: &Context, nest: &mut Nest, which: Flatten) -> Result<Draft, Reason> {
+        let form = &mut nest.form;
+        let flattened = flatten(form, &mut self.body, which);
+        let memory = Memory::new(form, &[], &self.body);
+        let promoted = promote(form, &mut self.body, &memory, &mut self.proof, cx.config);
+        self.transforms.extend(promoted.iter());
+        if flattened || promoted != Transforms::default() {
+            self.body = replicate(
+                form,
+                cx.target,
+                &self.proof.apart,
+                &[],
+                &Schedule::default(),
+                &self.body,
+            )?;
+        }
+        if form.depth() > MAX_CHAIN {
+            Err(Reason::TooLarge)
+        } else {
+            Ok(self)
+        }
+    }
+}
+
+/// A draft with its schedule.
+struct Scheduled {
+    draft: Draft,
+    schedule: Schedule,
+    declined: Vec<(Transform, Reason)>,
+    alignment: Option<Inst>,
+}
+
+fn schedule(cx: &Context, nest: &mut Nest, mut draft: Draft, complete: bool) -> Scheduled {
+    let memory = Memory::new(&mut nest.form, &[], &draft.body);
+    let mut scheduler = Scheduler {
+        form: &mut nest.form,
+        target: cx.target,
+        config: cx.config,
+        memory: &memory,
+        state: &draft.state,
+        proof: draft.proof.clone(),
+        schedule: Schedule::default(),
+        transforms: draft.transforms,
+        declined: Vec::new(),
+        alignment: None,
+        complete,
+    };
+    loops_in(&draft.body)
+        .into_iter()
+        .for_each(|root| scheduler.choose(root, None));
+    let Scheduler {
+        proof,
+        schedule,
+        transforms,
+        declined,
+        alignment,
+        ..
+    } = scheduler;
+    (draft.proof, draft.transforms) = (proof, transforms);
+    Scheduled {
+        draft,
+        schedule,
+        declined,
+        alignment,
+    }
+}
+
+/// Schedules the nest: with its branches flattened if that leads to vectors, and else with them.
+fn best_schedule(
+    cx: &Context,
+    nest: &mut Nest,
+    draft: Draft,
+    complete: bool,
+) -> Result<Scheduled, Reason> {
+    let branches = draft
+        .body
+        .iter()
+        .any(|item| item.any(&|item| matches!(item, Item::If { .. }) && !item.has_loop()));
+    let mut declined = None;
+    if branches && cx.target.has_vectors() && cx.config.allows(Transform::Vectorize) {
+        // The rewrites redefine results, so the trial works on a copy with results of its own.
+        let body = replicate(
+            &mut nest.form,
+            cx.target,
+            &draft.proof.apart,
+            &[],
+            &Schedule::default(),
+            &draft.body,
+        )?;
+        if let Ok(flat) = (Draft {
+            body,
+            ..draft.clone()
+        })
+        .rewritten(cx, nest, Flatten::All)
+        {
+            let flat = schedule(cx, nest, flat, complete);
+            if [Transform::Vectorize, Transform::VectorizeOuter]
+                .iter()
+                .any(|&t| flat.draft.transforms.contains(t))
+            {
+                return Ok(flat);
+            }
+            declined = Some(flat.declined);
+        }
+    }
+    let draft = draft.rewritten(cx, nest, Flatten::Cheap)?;
+    let scheduled = schedule(cx, nest, draft, complete);
+    Ok(Scheduled {
+        declined: declined.unwrap_or(scheduled.declined),
+        ..scheduled
+    })
+}
+
+/// Plans one fast loop for the nest at `root`.
+pub(super) fn version(
+    cx: &mut Context,
+    root: clif_scev::Loop,
+    options: &Options,
+    role: Role,
+) -> Result<Planned, Reason> {
+    let (mut nest, proof) = lift_and_separate(cx, root, options)?;
+    let mut draft = Draft {
+        body: std::mem::take(&mut nest.body),
+        proof,
+        state: nest.state.clone(),
+        transforms: nest.transforms,
+    };
+    let original = loops_in(&draft.body).first().map(|root| {
+        let work_of = |l: &Loop| Work {
+            instructions: nest.weights[usize::from(l.level.0)],
+            ..cost::work(&nest.form, cx.target, l)
+        };
+        cost::per_iteration(&nest.form, root, &work_of)
+    });
+    let is_nest = nest.weights.len() > 1;
+    let complete = is_nest || role == Role::Main && nest.splits.in_sequence;
+    let Scheduled {
+        draft,
+        schedule,
+        declined,
+        alignment,
+    } = match role {
+        Role::Main | Role::Second => best_schedule(cx, &mut nest, draft, complete)?,
+        _ => {
+            if let Role::Align(load) = role {
+                until_aligned(&mut nest, &mut draft, load).ok_or(Reason::EarlyExit)?;
+            }
+            let draft = draft.rewritten(cx, &mut nest, Flatten::Cheap)?;
+            Scheduled {
+                draft,
+                schedule: Schedule::default(),
+                declined: Vec::new(),
+                alignment: None,
+            }
+        }
+    };
+    let Nest {
+        mut form,
+        known,
+        splits,
+        reenters,
+        fragile,
+        counted,
+        ..
+    } = nest;
+    let Draft {
+        body,
+        proof: Proof { guard, apart },
+        state,
+        mut transforms,
+    } = draft;
+    let step = schedule
+        .steps(Level::ROOT)
+        .last()
+        .map_or(1, |shape| shape.width());
+    let short = guard.constant_count(&form).is_some()
+        || complete
+        || !matches!(role, Role::Main | Role::Second);
+    let fewest = if short {
+        step.into()
+    } else {
+        FEWEST_ITERATIONS.max(step.into())
+    };
+    if guard.most(&form) < fewest {
+        return Err(Reason::Unprofitable);
+    }
+    let mut items = guard.finish(&mut form, fewest, step)?;
+    let guard = items.len();
+    items.extend(replicate(
+        &mut form, cx.target, &apart, &state, &schedule, &body,
+    )?);
+    let mut levels = Vec::new();
+    each_item(&body, &mut |item| {
+        levels.extend(if let Item::Loop(l) = item {
+            Some(schedule.steps(l.level)[0])
+        } else {
+            None
+        })
+    });
+    let cycles = match loops_in(&items).first() {
+        Some(root) => cost::per_iteration(&form, root, &|l| cost::work(&form, cx.target, l)),
+        None => {
+            let work = cost::straight_work(
+                &form,
+                cx.target,
+                Level::ROOT,
+                &items[guard..],
+                std::iter::empty(),
+            );
+            (work.instructions <= MAX_UNROLLED_SIZE)
+                .then_some(work.cycles())
+                .ok_or(Reason::TooLarge)?
+        }
+    };
+    if matches!(role, Role::Main | Role::Second) {
+        if !counted
+            && levels.iter().all(|shape| shape.lanes == 1)
+            && !transforms.contains(Transform::RemoveChecks)
+        {
+            return Err(Reason::NoCountedExit);
+        } else if original.is_some_and(|original| cycles > PROFITABLE * original) {
+            return Err(Reason::Unprofitable);
+        }
+    }
+    transforms.insert(if matches!(role, Role::Peel | Role::Align(_)) {
+        Transform::Version
+    } else {
+        Transform::FastLoop
+    });
+    transforms.insert(Transform::FastLoop);
+    transforms.extend(
+        levels
+            .last()
+            .filter(|shape| shape.copies > 1)
+            .map(|_| Transform::Unroll),
+    );
+    let mut size = form.inputs(&items).len();
+    each_item(&items, &mut |_| size += 1);
+    let fragile = fragile || apart.tests > 0;
+    let version = Version {
+        form,
+        items,
+        guard,
+        known,
+        transforms,
+        levels,
+        declined,
+        reenters,
+        fragile,
+        cycles,
+        size,
+    };
+    Ok(Planned {
+        version,
+        splits,
+        alignment,
+    })
+}
+
+/// Ends the loop where the address of `load` reaches a multiple of 16.
+fn until_aligned(nest: &mut Nest, draft: &mut Draft, load: Inst) -> Option<()> {
+    let form = &mut nest.form;
+    let root = *loops_in(&draft.body).first()?;
+    let access = root
+        .body
+        .iter()
+        .filter_map(Item::access)
+        .find(|access| access.inst == load)?;
+    let first = form.affine(access.addr)?.base;
+    let back = form.exprs.neg(first);
+    let back = form.invariant(back);
+    let bytes = form.binary_imm(Opcode::Band, back, 15);
+    let iterations = form.binary_imm(Opcode::Udiv, bytes, access.bytes());
+    let iterations = form.affine(iterations)?.base;
+    draft.proof.guard.limit(form, iterations);
+    Some(())
+}

@@ -1,0 +1,334 @@
+//! Rebuilds the form with lanes and copies at each level.
+//!
+//! An *instance* is one copy of the code being rebuilt, for one combination of iterations. An
+//! innermost loop runs its instances one after the other, which is unrolling. A loop with loops
+//! inside hands all its instances to them, which is unroll-and-jam. At one level an instance may
+//! stand for several iterations, one in each lane. Scalar code is the case of one lane, and the
+//! plain form the case of one copy.
+//!
+//! Nothing here asks whether a schedule is legal: `memory` does.
+
+mod carry;
+mod forward;
+mod reduction;
+mod vector;
+
+pub(crate) use vector::natural_lanes;
+
+use crate::form::{Access, Def, Form, Item, Level, Levels, Loop, Merge, Node, Op};
+use crate::memory::Apart;
+use crate::target::Target;
+use crate::{Reason, Shape};
+use forward::Sequence;
+use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
+use vector::{Lanes, Parts, Want};
+
+/// The loops that one level becomes, widest first.
+pub(crate) type Steps = SmallVec<[Shape; 4]>;
+
+/// The steps of each level. A level without any is rebuilt as it is.
+#[derive(Clone, Default)]
+pub(crate) struct Schedule {
+    levels: Vec<Steps>,
+}
+
+impl Shape {
+    pub(crate) const PLAIN: Shape = Shape {
+        lanes: 1,
+        copies: 1,
+    };
+
+    pub(crate) fn width(self) -> u32 {
+        self.lanes * self.copies
+    }
+}
+
+impl Schedule {
+    pub fn steps(&self, level: Level) -> &[Shape] {
+        self.levels
+            .get(usize::from(level.0))
+            .filter(|steps| !steps.is_empty())
+            .map_or(&[Shape::PLAIN], |steps| steps)
+    }
+
+    pub fn set(&mut self, level: Level, mut steps: Steps) {
+        steps.dedup();
+        let index = usize::from(level.0);
+        self.levels
+            .resize(self.levels.len().max(index + 1), Steps::new());
+        self.levels[index] = steps;
+    }
+
+    /// This schedule with only the widest step of each level, which is enough to price it.
+    pub fn widest(&self) -> Schedule {
+        Schedule {
+            levels: self
+                .levels
+                .iter()
+                .map(|steps| steps.iter().take(1).copied().collect())
+                .collect(),
+        }
+    }
+}
+
+/// An index into [`Replicator::instances`].
+type Id = usize;
+
+#[derive(Default)]
+struct Instance {
+    parent: Option<Id>,
+    /// How many iterations of each level it comes after the first of the pass.
+    shifts: SmallVec<[(Level, i64); 4]>,
+    scalars: FxHashMap<Node, Node>,
+    vectors: FxHashMap<(Node, Want), Parts>,
+}
+
+struct Replicator<'a> {
+    form: &'a mut Form,
+    target: &'a Target,
+    apart: &'a Apart,
+    schedule: &'a Schedule,
+    /// The root's parameters, with which a vector's exit resumes.
+    state: &'a [Node],
+    instances: Vec<Instance>,
+    /// Set inside a step that has lanes.
+    lanes: Option<Lanes>,
+    open: Levels,
+    /// Inside a step for what a wider one left over, where jamming would only add code.
+    leftover: bool,
+}
+
+/// `items` under `schedule`.
+pub(crate) fn replicate(
+    form: &mut Form,
+    target: &Target,
+    apart: &Apart,
+    state: &[Node],
+    schedule: &Schedule,
+    items: &[Item],
+) -> Result<Vec<Item>, Reason> {
+    let instances = vec![Instance::default()];
+    let mut replicator = Replicator {
+        form,
+        target,
+        apart,
+        schedule,
+        state,
+        instances,
+        lanes: None,
+        open: Level::ROOT.bit(),
+        leftover: false,
+    };
+    let mut out = Sequence::default();
+    replicator.items(items, &[0], &mut out)?;
+    let mut items = out.finish();
+    form.sweep(&mut items);
+    Ok(items)
+}
+
+impl Replicator<'_> {
+    /// A copy of `parent` for the iteration `shift` of `level`.
+    fn fork(&mut self, parent: Id, level: Level, shift: i64) -> Id {
+        let mut shifts = self.instances[parent].shifts.clone();
+        shifts.extend((shift != 0).then_some((level, shift)));
+        self.instances.push(Instance {
+            parent: Some(parent),
+            shifts,
+            ..Instance::default()
+        });
+        self.instances.len() - 1
+    }
+
+    fn ancestry(&self, id: Id) -> impl Iterator<Item = &Instance> {
+        std::iter::successors(Some(&self.instances[id]), |instance| {
+            Some(&self.instances[instance.parent?])
+        })
+    }
+
+    fn bind(&mut self, id: Id, node: Node, value: Node) {
+        self.instances[id].scalars.insert(node, value);
+    }
+
+    /// A new result that `node` stands for in the instance.
+    fn fresh(&mut self, id: Id, node: Node) -> Node {
+        let result = self.form.result(self.form.ty(node), self.open);
+        self.bind(id, node, result);
+        result
+    }
+
+    /// What `root` is in the instance; with lanes, in the first iteration that it stands for.
+    fn scalar(&mut self, id: Id, root: Node) -> Node {
+        let known = |this: &Self, node| match this.form.varies(node) {
+            0 => Some(node),
+            _ => this.instances[id].scalars.get(&node).copied(),
+        };
+        let mut stack: SmallVec<[Node; 16]> = smallvec![root];
+        while let Some(&node) = stack.last() {
+            if known(self, node).is_some() {
+                stack.pop();
+                continue;
+            }
+            let copy = match self.form.def(node) {
+                Def::Op(op) => {
+                    if let Some(&arg) = op.args.iter().find(|&&arg| known(self, arg).is_none()) {
+                        stack.push(arg);
+                        continue;
+                    }
+                    let op = Op {
+                        args: op.args.iter().filter_map(|&arg| known(self, arg)).collect(),
+                        ..*op
+                    };
+                    self.form.op(op, self.form.ty(node))
+                }
+                Def::Result => self
+                    .ancestry(id)
+                    .find_map(|instance| instance.scalars.get(&node))
+                    .copied()
+                    .unwrap_or(node),
+                _ => {
+                    let shifts = &self.instances[id].shifts;
+                    self.form.map_affine(node, |x, a| {
+                        shifts
+                            .iter()
+                            .fold(a.clone(), |a, &(level, by)| a.shift(x, level, by))
+                    })
+                }
+            };
+            self.bind(id, node, copy);
+        }
+        known(self, root).unwrap_or(root)
+    }
+
+    fn access(&mut self, id: Id, access: &Access) -> Access {
+        access.map(|node| self.scalar(id, node))
+    }
+
+    /// Rebuilds `items` for all of `ids`, which share each loop among them.
+    fn items(&mut self, items: &[Item], ids: &[Id], out: &mut Sequence) -> Result<(), Reason> {
+        for run in items.split_inclusive(|item| matches!(item, Item::Loop(_))) {
+            let (straight, inner) = match run.split_last() {
+                Some((Item::Loop(l), straight)) => (straight, Some(l)),
+                _ => (run, None),
+            };
+            for &id in ids {
+                for (i, item) in straight.iter().enumerate() {
+                    match self.lanes {
+                        Some(_) => self.vector_item(id, item, straight, i, out)?,
+                        None => self.scalar_item(id, item, out)?,
+                    }
+                }
+            }
+            if let Some(l) = inner {
+                self.level(l, ids, out)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn scalar_item(&mut self, id: Id, item: &Item, out: &mut Sequence) -> Result<(), Reason> {
+        match item {
+            Item::Load { result, access } => {
+                let access = self.access(id, access);
+                let loaded = out.load(self.form, self.apart, access, self.open);
+                self.bind(id, *result, loaded);
+            }
+            Item::Store { value, access } => {
+                let (value, access) = (self.scalar(id, *value), self.access(id, access));
+                out.store(self.form, self.apart, access, value);
+            }
+            Item::Trap { op, result, inst } => {
+                let op = Op {
+                    args: op.args.iter().map(|&arg| self.scalar(id, arg)).collect(),
+                    ..*op
+                };
+                out.push(Item::Trap {
+                    op,
+                    result: result.map(|result| self.fresh(id, result)),
+                    inst: *inst,
+                });
+            }
+            &Item::Exit {
+                cond,
+                when,
+                way,
+                ref args,
+            } => {
+                let (cond, args) = (
+                    self.scalar(id, cond),
+                    args.iter().map(|&arg| self.scalar(id, arg)).collect(),
+                );
+                out.push(Item::Exit {
+                    cond,
+                    when,
+                    way,
+                    args,
+                });
+            }
+            Item::If { cond, arms, merges } => {
+                let cond = self.scalar(id, *cond);
+                let mut copies = [out.arm(), out.arm()];
+                for (arm, copy) in arms.iter().zip(&mut copies) {
+                    self.items(arm, &[id], copy)?;
+                }
+                let merge = |m: &Merge| Merge {
+                    values: m.values.map(|value| self.scalar(id, value)),
+                    result: self.fresh(id, m.result),
+                };
+                let merges = merges.iter().map(merge).collect();
+                out.push(Item::If {
+                    cond,
+                    arms: copies.map(Sequence::finish),
+                    merges,
+                });
+            }
+            Item::Loop(l) => self.level(l, &[id], out)?,
+        }
+        Ok(())
+    }
+
+    /// Rebuilds `l` as one loop for each of its steps.
+    fn level(&mut self, l: &Loop, outer: &[Id], out: &mut Sequence) -> Result<(), Reason> {
+        let count = self.scalar(outer[0], l.count);
+        let has_loops = l.body.iter().any(Item::has_loop);
+        let mut steps = Steps::from(self.schedule.steps(l.level));
+        if self.leftover && has_loops && steps[0].lanes == 1 {
+            steps = smallvec![Shape::PLAIN];
+        }
+        let mut carry = self.start_carry(l, outer, steps[0].width() > 1)?;
+        let (was_open, was_leftover, mut after) = (self.open, self.leftover, None);
+        for shape in steps {
+            let width = shape.width();
+            let left = self
+                .form
+                .as_const(count)
+                .map(|count| after.map_or(count, |wider| count % i64::from(wider)));
+            if left.is_some_and(|left| left < width.into()) {
+                continue;
+            }
+            if shape.lanes > 1 {
+                self.lanes = Some(Lanes::new(self.form, l, shape.lanes, &carry));
+            }
+            self.leftover |= after.is_some() && shape.lanes == 1;
+            self.open |= l.level.bit();
+            let mut body = Sequence::default();
+            let phis = self.pass(l, outer, shape, &mut carry, was_open, &mut body)?;
+            (self.open, self.leftover) = (was_open, was_leftover);
+            if shape.lanes > 1 {
+                self.lanes = None;
+            }
+            let runs = left.is_some() || after.is_none() && l.runs && width == 1;
+            out.push(Item::Loop(Loop {
+                level: l.level,
+                count,
+                width,
+                after,
+                runs,
+                phis,
+                body: body.finish(),
+            }));
+            after = Some(width);
+        }
+        self.end_carry(l, outer, carry)
+    }
+}

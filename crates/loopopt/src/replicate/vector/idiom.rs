@@ -1,0 +1,256 @@
+//! Scalar spellings of what vectors do in one instruction, and of what they can only do otherwise.
+
+use super::resize::bits_for;
+use super::{Id, Parts, Replicator, int_lane, vector_of};
+use crate::Reason;
+use crate::form::{Node, Op, Range};
+use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
+use cranelift_codegen::ir::{Opcode, types};
+
+/// A node whose values fit the lanes of its operands.
+#[derive(Clone, Copy)]
+pub(super) enum Idiom {
+    /// A saturating sum or difference, or a rounding average.
+    Binary(Opcode, [Node; 2], u32),
+    /// `|a - b|`, and whether the two are signed.
+    Distance([Node; 2], u32, bool),
+    /// A value clamped to the range of narrower lanes, and whether that is signed.
+    Clamp(Node, u32, bool),
+}
+
+impl Idiom {
+    pub fn bits(self) -> u32 {
+        match self {
+            Idiom::Binary(_, _, bits) | Idiom::Distance(_, bits, _) | Idiom::Clamp(_, bits, _) => {
+                bits
+            }
+        }
+    }
+}
+
+impl Replicator<'_> {
+    pub(super) fn idiom(&mut self, node: Node) -> Option<Idiom> {
+        let idiom = self
+            .clamp(node)
+            .or_else(|| self.average(node))
+            .or_else(|| self.distance(node))?;
+        match idiom {
+            Idiom::Binary(opcode, args, bits) => (self.has(opcode, int_lane(bits))
+                && args.iter().all(|&a| self.floor(a) <= bits))
+            .then_some(idiom),
+            Idiom::Clamp(_, bits, _) => self.has(Opcode::Snarrow, int_lane(bits)).then_some(idiom),
+            Idiom::Distance(args, bits, _) => {
+                args.iter().all(|&a| self.floor(a) <= bits).then_some(idiom)
+            }
+        }
+    }
+
+    fn both_within(&self, args: [Node; 2], range: Range) -> bool {
+        args.iter().all(|&arg| self.form.range(arg).within(range))
+    }
+
+    fn clamp(&mut self, node: Node) -> Option<Idiom> {
+        let form = &self.form;
+        let (mut x, mut bounds) = (node, Range::of(form.ty(node)));
+        while let Some(op) = form.as_op(x).filter(|op| op.args.len() == 2)
+            && let Some(limit) = form
+                .as_const(op.args[1])
+                .map(i128::from)
+                .filter(|&limit| bounds.lo <= limit && limit <= bounds.hi)
+        {
+            match op.opcode {
+                Opcode::Smin => bounds.hi = limit,
+                Opcode::Umin if limit >= 0 && form.range(op.args[0]).lo >= 0 => bounds.hi = limit,
+                Opcode::Smax => bounds.lo = limit,
+                _ => break,
+            }
+            x = op.args[0];
+        }
+        let (range, full) = (form.range(x), form.ty(x).bits());
+        let candidates = [(8, false), (8, true), (16, false), (16, true)]
+            .into_iter()
+            .filter(|&(bits, _)| x != node && bits < full);
+        let lanes = |(bits, signed)| {
+            if signed {
+                Range::signed(bits)
+            } else {
+                Range::unsigned(bits)
+            }
+        };
+        let (bits, signed) = candidates
+            .into_iter()
+            .find(|&c| lanes(c).meet(range) == bounds.meet(range) && !range.within(lanes(c)))?;
+        let sums = [
+            (Opcode::Iadd, Opcode::UaddSat, Opcode::SaddSat),
+            (Opcode::Isub, Opcode::UsubSat, Opcode::SsubSat),
+        ];
+        for (plain, if_unsigned, if_signed) in sums {
+            if let Some(args) = form
+                .args_of(x, plain)
+                .filter(|&args| self.both_within(args, lanes((bits, signed))))
+            {
+                return Some(Idiom::Binary(
+                    if signed { if_signed } else { if_unsigned },
+                    args,
+                    bits,
+                ));
+            }
+        }
+        range
+            .within(Range::signed(32))
+            .then_some(Idiom::Clamp(x, bits, signed))
+    }
+
+    /// `(a + b + 1) >> 1`, however the sum is grouped.
+    fn average(&self, node: Node) -> Option<Idiom> {
+        let form = &self.form;
+        let [sum, by] = form
+            .args_of(node, Opcode::Ushr)
+            .or(form.args_of(node, Opcode::Sshr))?;
+        let [left, right] = form
+            .args_of(sum, Opcode::Iadd)
+            .filter(|_| form.as_const(by) == Some(1))?;
+        let ([a, b], c) = form
+            .args_of(left, Opcode::Iadd)
+            .map(|pair| (pair, right))
+            .or(form.args_of(right, Opcode::Iadd).map(|pair| (pair, left)))?;
+        let args = if form.as_const(c) == Some(1) {
+            [a, b]
+        } else {
+            (form.as_const(b) == Some(1)).then_some([a, c])?
+        };
+        let bits = [8, 16].into_iter().find(|&bits| {
+            bits < form.ty(node).bits() && self.both_within(args, Range::unsigned(bits))
+        })?;
+        Some(Idiom::Binary(Opcode::AvgRound, args, bits))
+    }
+
+    /// `abs(a - b)`, or `a > b ? a - b : b - a`.
+    fn distance(&self, node: Node) -> Option<Idiom> {
+        let form = &self.form;
+        let args = match form.args_of(node, Opcode::Iabs) {
+            Some([difference]) => form.args_of(difference, Opcode::Isub)?,
+            None => {
+                let [cond, first, second] = form.args_of(node, Opcode::Select)?;
+                let ([a, b], (cc, x, y)) =
+                    (form.args_of(first, Opcode::Isub)?, form.comparison(cond)?);
+                let cc = if (x, y) == (a, b) {
+                    cc
+                } else {
+                    ((x, y) == (b, a)).then_some(cc.swap_args())?
+                };
+                let signed = cc.unsigned() != cc;
+                (cc.unsigned().without_equal() == IntCC::UnsignedGreaterThan
+                    && form.args_of(second, Opcode::Isub) == Some([b, a]))
+                .then_some(())?;
+                (signed || form.range(a).hull(form.range(b)).lo >= 0).then_some([a, b])?
+            }
+        };
+        let range = form.range(args[0]).hull(form.range(args[1]));
+        (bits_for(range) < form.ty(node).bits()).then_some(Idiom::Distance(
+            args,
+            bits_for(range),
+            range.lo < 0,
+        ))
+    }
+
+    /// The lanes of an idiom, and the range of its values.
+    pub(super) fn build_idiom(&mut self, id: Id, idiom: Idiom) -> Result<(Parts, Range), Reason> {
+        let lanes = |signed| {
+            if signed {
+                Range::signed(idiom.bits())
+            } else {
+                Range::unsigned(idiom.bits())
+            }
+        };
+        match idiom {
+            Idiom::Binary(opcode, [a, b], bits) => {
+                let args = [self.ints(id, a, bits)?, self.ints(id, b, bits)?];
+                Ok((
+                    self.partwise(opcode, &args)?,
+                    lanes(matches!(opcode, Opcode::SaddSat | Opcode::SsubSat)),
+                ))
+            }
+            Idiom::Distance([a, b], bits, signed) => {
+                let args = [self.ints(id, a, bits)?, self.ints(id, b, bits)?];
+                let [max, min] = if signed {
+                    [Opcode::Smax, Opcode::Smin]
+                } else {
+                    [Opcode::Umax, Opcode::Umin]
+                };
+                let ends = [self.partwise(max, &args)?, self.partwise(min, &args)?];
+                Ok((self.partwise(Opcode::Isub, &ends)?, lanes(false)))
+            }
+            Idiom::Clamp(x, bits, signed) => {
+                let mut width = if self.form.range(x).within(Range::signed(16)) && bits == 8 {
+                    16
+                } else {
+                    32
+                };
+                let mut parts = self.ints(id, x, width)?;
+                while width > bits {
+                    width /= 2;
+                    let (opcode, ty) = (
+                        if signed || width > bits {
+                            Opcode::Snarrow
+                        } else {
+                            Opcode::Unarrow
+                        },
+                        vector_of(int_lane(width))?,
+                    );
+                    parts = self.pairwise(&parts, |this, a, b| this.make(opcode, ty, &[a, b]))?;
+                }
+                Ok((parts, lanes(signed)))
+            }
+        }
+    }
+
+    /// `node` in operations that vectors have, if `op` is none of them.
+    pub(super) fn respelt(&mut self, node: Node, op: &Op) -> Option<Node> {
+        use Opcode::*;
+        let form = &mut *self.form;
+        let (ty, x) = (form.ty(node), *op.args.first()?);
+        let (bits, c) = (i64::from(ty.bits()), form.as_const(*op.args.get(1)?)?);
+        let other = match op.opcode {
+            Rotl | Rotr => {
+                let left = if op.opcode == Rotl {
+                    c
+                } else {
+                    c.wrapping_neg()
+                } & (bits - 1);
+                let (high, low) = (
+                    form.binary_imm(Ishl, x, left),
+                    form.binary_imm(Ushr, x, (bits - left) & (bits - 1)),
+                );
+                form.binary(Bor, high, low)
+            }
+            Urem | Srem => {
+                let quotient =
+                    form.binary(if op.opcode == Urem { Udiv } else { Sdiv }, x, op.args[1]);
+                let covered = form.binary(Imul, quotient, op.args[1]);
+                form.binary(Isub, x, covered)
+            }
+            Sdiv if c > 1 && c.count_ones() == 1 => {
+                let sign = form.binary_imm(Sshr, x, bits - 1);
+                let bias = form.binary_imm(Band, sign, c - 1);
+                let biased = form.binary(Iadd, x, bias);
+                form.binary_imm(Sshr, biased, c.trailing_zeros().into())
+            }
+            Udiv if c > 0 => {
+                // Rounding the reciprocal up is exact while the error stays below one part in `c`.
+                let (most, c) = (form.range(x).as_unsigned(ty).hi, i128::from(c));
+                let factor = |shift: u32| (1i128 << shift) / c + 1;
+                (most < 1 << 31).then_some(())?;
+                let shift = (0..32)
+                    .find(|&s| (factor(s) * c - (1 << s)) * most < 1 << s)
+                    .filter(|&s| factor(s) * most < 1 << 32)?;
+                let wide = form.resize(x, types::I32, false);
+                let product = form.binary_imm(Imul, wide, factor(shift) as i64);
+                let quotient = form.binary_imm(Ushr, product, shift.into());
+                form.resize(quotient, ty, false)
+            }
+            _ => return None,
+        };
+        Some(self.track(other))
+    }
+}
