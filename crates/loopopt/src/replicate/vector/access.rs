@@ -245,7 +245,7 @@ impl Replicator<'_> {
             };
             let mut loaded = out.load(self.form, self.apart, window, self.open);
             if total < 16 {
-                loaded = self.make(Opcode::ScalarToVector, vector_of(window.ty)?, &[loaded])?;
+                loaded = self.first_lane(loaded)?;
             }
             let loaded = self.cast(loaded, ty);
             windows.push(self.shuffle(
@@ -409,7 +409,7 @@ impl Replicator<'_> {
                         ty,
                     )?
                 }
-                _ => self.make(Opcode::ScalarToVector, ty, &[loaded])?,
+                _ => self.first_lane(loaded)?,
             };
             parts.push(part);
         }

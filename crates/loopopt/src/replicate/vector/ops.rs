@@ -73,6 +73,17 @@ impl Replicator<'_> {
         }
     }
 
+    /// A vector with `scalar` in its first lane. Not every target can move a narrow one alone.
+    pub(super) fn first_lane(&mut self, scalar: Node) -> Result<Node, Reason> {
+        let lane = self.form.ty(scalar);
+        let opcode = if lane.bits() < 32 {
+            Opcode::Splat
+        } else {
+            Opcode::ScalarToVector
+        };
+        self.make(opcode, vector_of(lane)?, &[scalar])
+    }
+
     pub(super) fn lane_constants(
         &mut self,
         lane: Type,
