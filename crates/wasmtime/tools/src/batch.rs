@@ -1,6 +1,6 @@
 //! Compares a batch of generated modules, and counts what it exercised.
 
-use crate::compare::{Case, End};
+use crate::compare::{Agreement, Case, End};
 use crate::generate::{self, Generated, Generator};
 use crate::observe::{Compiled, Seen, Watch};
 use crate::spectre::{self, Bound};
@@ -104,7 +104,13 @@ fn check(generated: &Generated, dir: &Path) -> Result<Tags> {
 
 fn examine(generated: &Generated, on: &Compiled) -> Result<Tags> {
     let mut tags = generated.tags.clone();
-    let ends = generated.case.compare(on)?;
+    let Agreement {
+        ends,
+        other_offsets,
+    } = generated.case.compare(on)?;
+    if other_offsets.is_some() {
+        tags.insert("a trap's offsets agree only with Cranelift's folding prevented".into());
+    }
     if ends.is_empty() {
         tags.insert("end: no call was made".into());
     }

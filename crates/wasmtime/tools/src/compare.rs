@@ -179,6 +179,15 @@ pub struct Case {
     pub seed: u64,
 }
 
+/// The outcome of a [`Case`] that behaves alike with and without the pass.
+#[derive(Debug, Default)]
+pub struct Agreement {
+    /// How each call ended. Empty if both sides fail to instantiate in the same way.
+    pub ends: Vec<End>,
+    /// The first call whose trap has other Wasm offsets with the pass.
+    pub other_offsets: Option<String>,
+}
+
 impl Case {
     /// Compiles the module with the pass, and with Cranelift's verifier.
     pub fn compile(&self, watch: Watch) -> Result<Compiled> {
@@ -186,9 +195,11 @@ impl Case {
         Ok(observe::compile(&options.engine()?, &self.wasm, watch))
     }
 
-    /// Runs `on` beside the module compiled without the pass, and returns how each call ended.
-    /// That is nothing if both fail to instantiate in the same way.
-    pub fn compare(&self, on: &Compiled) -> Result<Vec<End>> {
+    /// Runs `on` beside the module compiled without the pass. Fails if they differ.
+    ///
+    /// Which instruction Cranelift blames for a trap depends on what it has folded. So where only
+    /// offsets differ, both sides run again with that folding prevented, and have to agree then.
+    pub fn compare(&self, on: &Compiled) -> Result<Agreement> {
         let off = Module::new(&self.options.pass(false).engine()?, &self.wasm);
         let off = off
             .map_err(anyhow::Error::from)
@@ -197,17 +208,28 @@ impl Case {
             Ok(module) => module,
             Err(error) => bail!("compiling with the pass: {error:#}"),
         };
-        let (mut off, mut on) = match (Running::new(&off), Running::new(on)) {
+        let agreement = self.run_both(&off, on)?;
+        if agreement.other_offsets.is_some() {
+            let exact = |pass| self.compile(Watch::ExactTraps { pass })?.module;
+            if let Some(difference) = self.run_both(&exact(false)?, &exact(true)?)?.other_offsets {
+                bail!("a trap has moved, in {difference}");
+            }
+        }
+        Ok(agreement)
+    }
+
+    fn run_both(&self, off: &Module, on: &Module) -> Result<Agreement> {
+        let mut agreement = Agreement::default();
+        let (mut off, mut on) = match (Running::new(off), Running::new(on)) {
             (Ok(off), Ok(on)) => (off, on),
             (off, on) => {
                 let [off, on] = [off, on].map(|side| side.err().as_ref().map(End::of_error));
                 ensure!(off == on, "instantiation fails with {off:?} off, {on:?} on");
-                return Ok(Vec::new());
+                return Ok(agreement);
             }
         };
         off.fill(self.seed);
         on.fill(self.seed);
-        let mut ends = Vec::new();
         for (nth, call) in self.calls.iter().enumerate() {
             let (expected, end) = (off.call(call)?, on.call(call)?);
             // The pass may change the size of a frame.
@@ -215,15 +237,21 @@ impl Case {
             if overflows(&expected) || overflows(&end) {
                 break;
             }
-            ensure!(
-                expected == end,
-                "call {nth}, {call:?}:\noff: {expected:x?}\n on: {end:x?}"
-            );
+            if expected != end {
+                let difference =
+                    format!("call {nth}, {call:?}:\noff: {expected:x?}\n on: {end:x?}");
+                match (&expected, &end) {
+                    (End::Trapped(x, _), End::Trapped(y, _)) if x == y => {
+                        agreement.other_offsets.get_or_insert(difference)
+                    }
+                    _ => bail!(difference),
+                };
+            }
             on.matches(&mut off)
                 .with_context(|| format!("after call {nth}, {call:?}"))?;
-            ends.push(end);
+            agreement.ends.push(end);
         }
-        Ok(ends)
+        Ok(agreement)
     }
 
     /// Makes the calls under [`Watch::Counts`].

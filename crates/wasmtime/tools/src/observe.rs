@@ -5,7 +5,7 @@ use clif_loopopt::{Config, Outcome, Remark};
 use clif_loopopt_wasmtime::Pass;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::{
-    AliasRegion, AliasRegionData, Block, Function, InstBuilder, MemFlagsData, types,
+    AliasRegion, AliasRegionData, Block, Function, InstBuilder, MemFlagsData, Opcode, types,
 };
 use cranelift_codegen::isa::TargetIsa;
 use std::cell::RefCell;
@@ -25,6 +25,11 @@ pub enum Watch {
     Clif,
     /// How often each remark's loop runs. This adds counters to the code.
     Counts,
+    /// Nothing, but each trap reports the source location that its instruction has in CLIF.
+    ExactTraps {
+        /// Whether to run the pass first.
+        pass: bool,
+    },
 }
 
 /// What became of one function.
@@ -123,11 +128,14 @@ impl LoopPass for Observer {
                 ..Seen::default()
             });
             let start = Instant::now();
-            seen.remarks = self.0.optimize(func, isa, memories, tunables);
+            if *watch != (Watch::ExactTraps { pass: false }) {
+                seen.remarks = self.0.optimize(func, isa, memories, tunables);
+            }
             seen.time = start.elapsed();
             match watch {
                 Watch::Remarks => {}
                 Watch::Clif => seen.after = Some(func.clone()),
+                Watch::ExactTraps { .. } => isolate_traps(func),
                 Watch::Counts => {
                     let blocks = seen.remarks.iter().map(|remark| match remark.outcome {
                         Outcome::Applied { block, .. } => block,
@@ -137,6 +145,25 @@ impl LoopPass for Observer {
                 }
             }
         });
+    }
+}
+
+/// Cranelift folds a load into the instruction that uses it, and a `trap` into the branch to it,
+/// and then reports that instruction's location. A sequence point between the two prevents it.
+fn isolate_traps(func: &mut Function) {
+    let mut at = FuncCursor::new(func);
+    while at.next_block().is_some() {
+        let mut follows_load = false;
+        while let Some(inst) = at.next_inst() {
+            let (dfg, data) = (&at.func.dfg, at.func.dfg.insts[inst]);
+            let may_fault = data
+                .memflags()
+                .is_some_and(|flags| !dfg.mem_flags[flags].notrap());
+            if follows_load || data.opcode() == Opcode::Trap {
+                at.ins().sequence_point();
+            }
+            follows_load = may_fault && data.opcode().can_load();
+        }
     }
 }
 

@@ -47,7 +47,9 @@ fn case(text: &str, options: Options, calls: impl IntoIterator<Item = Call>) -> 
 #[track_caller]
 fn agreed(case: &Case) -> Vec<End> {
     let ends = case.compare(&case.compile(Watch::Remarks).unwrap());
-    let ends = ends.unwrap_or_else(|error| panic!("with {}: {error:#}", case.options));
+    let ends = ends
+        .unwrap_or_else(|error| panic!("with {}: {error:#}", case.options))
+        .ends;
     assert_eq!(ends.len(), case.calls.len(), "with {}", case.options);
     ends
 }
