@@ -3,7 +3,7 @@
 use crate::compare::{self, Observed};
 use crate::context::HOST;
 use crate::model::{Model, Role, Run, Stop};
-use crate::subject::{Addresses, Input, Subject};
+use crate::subject::{self, Addresses, Input, Subject};
 use crate::{Pass, STEP_LIMIT, panics, predict, structure};
 use clif_loopopt::{Outcome, Remark, Transforms};
 use clif_loopopt_exec::{Call, Data, Job, Machine};
@@ -310,8 +310,9 @@ pub fn on_machine(
     };
     for ((input, original), pair) in pending.trials.iter().zip(outcomes.chunks(2)) {
         let [stock, optimised] = [&pair[0], &pair[1]].map(Observed::from);
-        // A back end may fold a load into its user, whose location the trap then has.
-        let with_location = !source.dfg.insts[original.last.0].opcode().can_load();
+        // Cranelift may fold a load into its user, or drop a store that the next overwrites. The
+        // trap then has the other's location. The model has compared the exact one.
+        let with_location = subject::address(source, original.last.0).is_none();
         if let Some(detail) = compare::difference(original, &original.into(), &stock, false) {
             return Err(Fault::new(
                 Kind::Stock,

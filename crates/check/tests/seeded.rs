@@ -1,6 +1,6 @@
 //! A quick seeded run of the pass on each target, and the cases that once failed.
 
-use clif_loopopt::Config;
+use clif_loopopt::{Config, Transform};
 use clif_loopopt_check::{Checker, Dice, Tally};
 use clif_loopopt_exec::{Unavailable, isa};
 use std::ops::Range;
@@ -43,7 +43,38 @@ fn agree(target: Option<&str>, seeds: Range<u64>) -> Option<Tally> {
 
 #[test]
 fn host() {
-    agree(None, 0..1500);
+    let tally = agree(None, 0..1500).expect("the host runs its own code");
+    assert!(
+        tally.share(Transform::FastLoop) > 50.0 && tally.share(Transform::Vectorize) > 25.0,
+        "{tally}"
+    );
+    // Some guards fail on every input, and those programs must not count.
+    assert!(
+        tally.executed[&Transform::Vectorize] < tally.applied[&Transform::Vectorize],
+        "{tally}"
+    );
+}
+
+#[test]
+fn each_transform_switched_off() {
+    for (n, transform) in (0..).zip(Transform::all()) {
+        let checker = Checker::new(
+            isa(None, &[]).unwrap(),
+            Config::default().without(transform),
+        );
+        let tally = checker
+            .run(10_000 + 60 * n..10_060 + 60 * n, |_| {})
+            .unwrap();
+        assert!(
+            tally.failures.is_empty(),
+            "without {transform}: {}",
+            tally.failures[0].filetest
+        );
+        assert!(
+            !tally.applied.contains_key(&transform),
+            "{transform} is applied though it is off"
+        );
+    }
 }
 
 #[test]
