@@ -2,14 +2,12 @@
 
 use crate::lift::{Context, MAX_INSTRUCTIONS, Paths, SlotContents};
 use crate::plan::{Version, plan};
-use crate::ssa::{close_loops, defining_block, unshare_tables};
+use crate::ssa::{Structure, close_loops, defining_block, unshare_tables};
 use crate::target::Target;
 use crate::{Config, Embedder, Outcome, Reason, Remark, Transform, emit::splice};
 use clif_scev::{Loop, LoopForest, Scev};
-use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
-use cranelift_codegen::flowgraph::ControlFlowGraph;
-use cranelift_codegen::ir::{Function, types};
+use cranelift_codegen::ir::{Block, Function, types};
 
 /// The most loops inside one another that are lifted together.
 const MAX_HEIGHT: u32 = 6;
@@ -19,30 +17,11 @@ const MAX_BLOCKS: usize = 400;
 const ALLOWANCE: usize = 4000;
 const GROWTH: usize = 3;
 
-/// The shape of a function's control flow.
-pub(crate) struct Structure {
-    pub cfg: ControlFlowGraph,
-    pub domtree: DominatorTree,
-    pub loops: LoopForest,
-}
-
-impl Structure {
-    pub fn new(func: &Function) -> Structure {
-        let cfg = ControlFlowGraph::with_function(func);
-        let domtree = DominatorTree::with_function(func, &cfg);
-        let loops = LoopForest::new(func, &cfg, &domtree);
-        Structure {
-            cfg,
-            domtree,
-            loops,
-        }
-    }
-}
-
 /// Why each loop cannot be a root, as far as its blocks tell.
 fn screen(
     func: &Function,
     structure: &Structure,
+    settled: &EntitySet<Block>,
     embedder: &dyn Embedder,
 ) -> (SecondaryMap<Loop, Option<Reason>>, Paths) {
     let loops = &structure.loops;
@@ -72,6 +51,7 @@ fn screen(
         let checks = [
             (embedder.skips_loop(func, loops.header(l)), Reason::Skipped),
             (func.layout.is_cold(loops.header(l)), Reason::Cold),
+            (settled.contains(loops.header(l)), Reason::Unprofitable),
             (loops.is_irreducible(l), Reason::Irreducible),
             (labelled.contains(l), Reason::Labelled),
             (
@@ -112,6 +92,7 @@ fn screen(
 pub(crate) fn run(
     func: &mut Function,
     structure: &Structure,
+    settled: &EntitySet<Block>,
     target: &Target,
     config: &Config,
     embedder: &dyn Embedder,
@@ -134,7 +115,7 @@ pub(crate) fn run(
         );
         return false;
     }
-    let (mut reasons, paths) = screen(func, structure, embedder);
+    let (mut reasons, paths) = screen(func, structure, settled, embedder);
     let closed = close_loops(func, cfg, domtree, loops, &|l| {
         paths.iterates(loops.header(l))
     });

@@ -3,10 +3,10 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+mod closed_form;
 mod config;
 mod embedder;
 mod emit;
-#[allow(dead_code, unused_imports)]
 mod expand;
 mod fast_loops;
 mod form;
@@ -14,10 +14,11 @@ mod guard;
 mod lift;
 mod memory;
 mod plan;
+mod prepare;
 mod remark;
 mod replicate;
 mod rewrite;
-#[allow(dead_code, unused_imports)]
+mod simplify;
 mod ssa;
 mod target;
 #[cfg(test)]
@@ -26,6 +27,7 @@ mod testing;
 pub use config::{Config, Transform, Transforms};
 pub use embedder::{Embedder, Extent};
 pub use remark::{Outcome, Reason, Remark, Shape};
+pub use simplify::simplify;
 
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::TargetIsa;
@@ -43,12 +45,14 @@ pub fn optimize_with(
     embedder: &dyn Embedder,
 ) -> Vec<Remark> {
     let mut remarks = Vec::new();
-    let structure = fast_loops::Structure::new(func);
+    let mut structure = ssa::Structure::new(func);
+    let settled = prepare::prepare(func, &mut structure, config, embedder, &mut remarks);
     if !structure.loops.is_empty()
         && config.allows(Transform::FastLoop)
         && fast_loops::run(
             func,
             &structure,
+            &settled,
             &target::Target::of(isa),
             config,
             embedder,

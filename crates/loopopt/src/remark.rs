@@ -105,6 +105,12 @@ pub enum Reason {
     Labelled,
     /// The result would not be faster.
     Unprofitable,
+    /// The trip count, or a value that is needed afterwards, has no closed form.
+    NoClosedForm,
+    /// The loop is not proved to end.
+    MayNotEnd,
+    /// The condition of a Spectre guard is computed from a value of the loop.
+    SpectreGuard,
 }
 
 impl Reason {
@@ -130,6 +136,9 @@ impl Reason {
             Reason::Growth => "the function has grown enough",
             Reason::Labelled => "its values have debug labels",
             Reason::Unprofitable => "it would not pay",
+            Reason::NoClosedForm => "a value has no closed form",
+            Reason::MayNotEnd => "it may not end",
+            Reason::SpectreGuard => "a Spectre guard depends on it",
         }
     }
 }

@@ -9,6 +9,7 @@ mod emit;
 mod known;
 mod node;
 mod poly;
+mod seed;
 mod sum;
 #[cfg(test)]
 mod tests;
@@ -45,30 +46,33 @@ impl Expander {
 
     /// Emits `e` at `pos`. Its values must dominate `pos`, and its other leaves must be known.
     pub(crate) fn expand(&mut self, exprs: &mut Exprs, pos: &mut FuncCursor, e: Expr) -> Value {
-        let mut emitter = Emitter::new(&mut self.known, exprs, Some(pos), &|_| true);
-        (emitter.any_value(e)).expect("symbols and iteration numbers are bound before use")
+        self.expand_where(exprs, pos, e, &|_| true)
     }
 
-    /// Like [`expand`](Self::expand), but emits nothing and answers `None` if that would need a
-    /// leaf that is neither known nor `available`.
-    pub(crate) fn try_expand(
+    /// Like [`expand`](Self::expand), with no leaves but those that are known or `available`.
+    /// [`try_cost`](Self::try_cost) must have found that these are enough.
+    pub(crate) fn expand_where(
         &mut self,
         exprs: &mut Exprs,
         pos: &mut FuncCursor,
         e: Expr,
         available: Available,
-    ) -> Option<Value> {
-        self.try_cost(exprs, &[e], available)?;
-        Emitter::new(&mut self.known, exprs, Some(pos), available).any_value(e)
+    ) -> Value {
+        let mut emitter = Emitter::new(&mut self.known, exprs, Some(pos), available);
+        emitter
+            .any_value(e)
+            .expect("every leaf is known or available")
     }
 
     /// The [`price`] of what [`expand`](Self::expand) would emit now, or `u32::MAX` if a symbol
     /// or an iteration number is not known.
+    #[allow(dead_code)]
     pub(crate) fn cost(&mut self, exprs: &mut Exprs, e: Expr) -> u32 {
         self.try_cost(exprs, &[e], &|_| true).unwrap_or(u32::MAX)
     }
 
-    /// The [`price`] of calling [`try_expand`](Self::try_expand) on each of `all` in turn.
+    /// The [`price`] of expanding each of `all` in turn. `None` refuses the place: a leaf is
+    /// needed that is neither known nor `available`.
     pub(crate) fn try_cost(
         &mut self,
         exprs: &mut Exprs,

@@ -234,13 +234,12 @@ fn refuses_missing_leaves_and_works_around_them() {
     let symbol = x.symbol(I64, 0);
     let (wanted, known) = (x.sum(I64, 0, [(8, symbol), (1, b)]), x.add(symbol, a));
     let mut pos = FuncCursor::new(&mut bench.func).at_inst(bench.end);
-    assert_eq!(expander.try_expand(x, &mut pos, wanted, &|_| true), None);
-    assert_eq!(expander.try_expand(x, &mut pos, c, &|_| false), None);
-    assert_eq!(pos.func.dfg.num_insts(), 1);
+    assert_eq!(expander.try_cost(x, &[wanted], &|_| true), None);
+    assert_eq!(expander.try_cost(x, &[c], &|_| false), None);
 
     let mark = expander.mark();
     expander.know(x, known, Value::from_u32(3));
-    let value = expander.try_expand(x, &mut pos, wanted, &|_| true).unwrap();
+    let value = expander.expand(x, &mut pos, wanted);
     expander.rollback(mark);
     assert_eq!(expander.cost(x, wanted), u32::MAX);
     assert_eq!(bench.run([5, 100, 0, 7])[&value], 116);

@@ -3,11 +3,11 @@
 //! Liveness spreads from the instructions that have effects, so a cycle of block parameters
 //! that feeds only itself, which Cranelift keeps, is never reached.
 
-use super::{edges, edges_mut, unshare_tables};
+use super::{edges, edges_mut, exception_contexts, unshare_tables};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{
-    Block, BlockArg, BlockCall, DataFlowGraph, ExceptionTableItem, Function, Inst, InstructionData,
-    Opcode, Value, ValueDef,
+    Block, BlockArg, BlockCall, DataFlowGraph, Function, Inst, InstructionData, Opcode, Value,
+    ValueDef,
 };
 use smallvec::SmallVec;
 
@@ -135,14 +135,7 @@ fn find_live(func: &Function, entry: Block, incoming: &Incoming) -> Live {
             if !is_pure(dfg, inst) {
                 live.insts.insert(inst);
                 pending.extend_from_slice(dfg.inst_args(inst));
-                if let Some(table) = dfg.insts[inst].exception_table() {
-                    pending.extend(dfg.exception_tables[table].items().filter_map(
-                        |item| match item {
-                            ExceptionTableItem::Context(value) => Some(value),
-                            _ => None,
-                        },
-                    ));
-                }
+                pending.extend(exception_contexts(dfg, inst));
             }
         }
     }

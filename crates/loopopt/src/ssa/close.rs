@@ -5,12 +5,12 @@
 //! That block gets a parameter, which the use reads instead. The definition dominates all its
 //! predecessors, so their arguments are just more uses, closed in the same way.
 
-use super::{defining_block, edges, edges_mut, unshare_tables};
+use super::{copy_labels, defining_block, edges, edges_mut, unshare_tables};
 use clif_scev::{Loop, LoopForest};
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::flowgraph::ControlFlowGraph;
-use cranelift_codegen::ir::{Block, Function, Inst, RelSourceLoc, Value};
+use cranelift_codegen::ir::{Block, Function, Inst, Value};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::iter::successors;
@@ -212,9 +212,7 @@ impl Closer<'_> {
         let work: usize = branches.map(|pred| edges(dfg, pred.inst).len()).sum();
         self.budget = self.budget.saturating_sub(work);
         let param = dfg.append_block_param(at, dfg.value_type(value));
-        if (dfg.values_labels.as_ref()).is_some_and(|labels| labels.contains_key(&value)) {
-            dfg.add_value_label_alias(param, RelSourceLoc::default(), value);
-        }
+        copy_labels(dfg, value, param);
         self.params.insert((value, at), param);
         self.closed.params.push((at, param, value));
         Some(param)

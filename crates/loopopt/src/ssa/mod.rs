@@ -2,16 +2,20 @@
 
 mod clean;
 mod close;
+mod spectre;
+mod structure;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use clean::{clean, constant, is_pure};
-pub(crate) use close::{Closed, close_loops};
+pub(crate) use close::close_loops;
+pub(crate) use spectre::guard_conditions;
+pub(crate) use structure::Structure;
 
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{
-    Block, BlockCall, DataFlowGraph, Function, Inst, InstructionData, JumpTableData, Value,
-    ValueDef, ValueListPool,
+    Block, BlockCall, DataFlowGraph, ExceptionTableItem, Function, Inst, InstructionData,
+    JumpTableData, Value, ValueDef, ValueListPool,
 };
 
 /// The edges that leave through `inst`.
@@ -29,6 +33,25 @@ pub(crate) fn edges_mut(
     let edges =
         dfg.insts[inst].branch_destination_mut(&mut dfg.jump_tables, &mut dfg.exception_tables);
     (edges, &mut dfg.value_lists)
+}
+
+/// The values that the exception table of `inst` reads, besides the arguments on its edges.
+pub(crate) fn exception_contexts(dfg: &DataFlowGraph, inst: Inst) -> impl Iterator<Item = Value> {
+    let table = dfg.insts[inst].exception_table().into_iter();
+    let items = table.flat_map(|table| dfg.exception_tables[table].items());
+    items.filter_map(|item| match item {
+        ExceptionTableItem::Context(value) => Some(value),
+        _ => None,
+    })
+}
+
+/// Lets a debugger find in `new` the variables that `old` holds, unless `new` has its own.
+pub(crate) fn copy_labels(dfg: &mut DataFlowGraph, old: Value, new: Value) {
+    if let Some(labels) = &mut dfg.values_labels
+        && let Some(assignments) = labels.get(&old).cloned()
+    {
+        labels.entry(new).or_insert(assignments);
+    }
 }
 
 /// The block that defines `value`, if the definition is in the layout.

@@ -2,18 +2,10 @@
 
 use super::*;
 use crate::testing::{parse, verify};
-use clif_scev::{Loop, LoopForest};
-use cranelift_codegen::dominator_tree::DominatorTree;
+use clif_scev::Loop;
 use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::{ValueLabelAssignments, types};
 use std::fmt::Write;
-
-fn analyse(func: &Function) -> (ControlFlowGraph, DominatorTree, LoopForest) {
-    let cfg = ControlFlowGraph::with_function(func);
-    let domtree = DominatorTree::with_function(func, &cfg);
-    let loops = LoopForest::new(func, &cfg, &domtree);
-    (cfg, domtree, loops)
-}
 
 /// Any control flow, in which each block stores and passes on values of its dominators.
 fn random_function(rng: &mut fastrand::Rng) -> Function {
@@ -37,7 +29,7 @@ fn random_function(rng: &mut fastrand::Rng) -> Function {
         writeln!(text, "v{alias} -> v{sum}\ntrapz v{b}, user1\n{end}").unwrap();
     }
     let mut func = parse(&(text + "}"));
-    let (_, domtree, _) = analyse(&func);
+    let Structure { domtree, .. } = Structure::new(&func);
     for block in func.layout.blocks().collect::<Vec<_>>() {
         let above: Vec<_> = std::iter::successors(domtree.idom(block), |&b| domtree.idom(b))
             .flat_map(|b| [0, 100, 200].map(|base| Value::from_u32(base + b.as_u32())))
@@ -76,7 +68,11 @@ fn closes_random_control_flow() {
     for seed in 0..2000 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let before = random_function(&mut rng);
-        let (cfg, domtree, loops) = analyse(&before);
+        let Structure {
+            cfg,
+            domtree,
+            loops,
+        } = Structure::new(&before);
         let mask = rng.u32(..) | rng.u32(..);
         let wanted = |l: Loop| mask >> loops.header(l).as_u32() & 1 != 0;
         let mut func = before.clone();
@@ -132,7 +128,11 @@ fn closing_keeps_labels_and_splits_shared_tables() {
     let label = (Value::from_u32(1), ValueLabelAssignments::Starts(vec![]));
     func.dfg.values_labels = Some([label].into());
 
-    let (cfg, domtree, loops) = analyse(&func);
+    let Structure {
+        cfg,
+        domtree,
+        loops,
+    } = Structure::new(&func);
     let closed = close_loops(&mut func, &cfg, &domtree, &loops, &|_| true);
     verify(&func);
     let param = func.dfg.block_params(Block::from_u32(4))[0];
@@ -160,7 +160,11 @@ fn closing_gives_up_on_a_quadratic_result() {
     writeln!(text, "block{count}:").unwrap();
     (1..count).for_each(|b| writeln!(text, "trapz v{b}, user1").unwrap());
     let mut func = parse(&(text + "return\n}"));
-    let (cfg, domtree, loops) = analyse(&func);
+    let Structure {
+        cfg,
+        domtree,
+        loops,
+    } = Structure::new(&func);
     let closed = close_loops(&mut func, &cfg, &domtree, &loops, &|_| true);
     verify(&func);
     assert!(func.dfg.num_values() < 30 * count);

@@ -1,0 +1,164 @@
+//! The simplifier: cheaper equals that Cranelift's e-graph cannot see, and implied checks.
+//!
+//! ```text
+//! x = (a + b)*c + d;  y = a*c + ((d + 4) + b*c)      becomes      y = x + 4
+//! ```
+//!
+//! One walk down the dominator tree only notes what it passes. The analysis is asked when an
+//! instruction is worth it, and then about the nearest notes alone.
+
+mod checks;
+mod trees;
+mod values;
+
+use crate::ssa::{Structure, clean, guard_conditions};
+use crate::{Embedder, Outcome, Remark, Transform};
+use checks::Checks;
+use clif_scev::{Loop, Scev};
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
+use cranelift_codegen::ir::{Block, Function, Value};
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::iter::successors;
+use trees::Trees;
+use values::Values;
+
+/// How many dominators away from a loop a block still counts as around it.
+const SURROUNDINGS: usize = 2;
+
+/// Replaces values by cheaper equals, and removes checks that dominating ones imply.
+/// Returns how many values and checks went. `func` must pass Cranelift's verifier.
+///
+/// [`optimize`](crate::optimize) does this in and around loops; this call covers all of `func`.
+///
+/// ```
+/// let mut func = cranelift_reader::parse_functions(
+///     "function %f(i32, i32, i32) -> i32, i32 {
+///     block0(v0: i32, v1: i32, v2: i32):
+///         v3 = iadd v0, v1
+///         v4 = imul v3, v2
+///         v5 = imul v0, v2
+///         v6 = imul v1, v2
+///         v7 = iadd v5, v6
+///         return v4, v7
+///     }",
+/// )
+/// .unwrap()
+/// .remove(0);
+/// assert_eq!(clif_loopopt::simplify(&mut func), 1);
+/// assert!(func.to_string().contains("return v4, v4"));
+/// ```
+pub fn simplify(func: &mut Function) -> usize {
+    let structure = Structure::new(func);
+    let mut scev = structure.scev(func);
+    let Some((simplified, changes)) = simplify_blocks(&mut scev, &|_| true) else {
+        return 0;
+    };
+    *func = simplified;
+    changes.len()
+}
+
+/// Simplifies in and around the loops of the function of `scev`. Returns it anew if it changed.
+pub(crate) fn simplify_loops(
+    scev: &mut Scev,
+    embedder: &dyn Embedder,
+    remarks: &mut Vec<Remark>,
+) -> Option<Function> {
+    let (func, loops) = (scev.func(), scev.loops());
+    let owners = owners(scev, embedder);
+    let (simplified, changes) = simplify_blocks(scev, &|block| owners[block].is_some())?;
+    let mut reported = EntitySet::new();
+    for block in changes {
+        if let Some(l) = owners[block].filter(|&l| reported.insert(l)) {
+            let outcome = Outcome::Applied {
+                transforms: [Transform::Simplify].into_iter().collect(),
+                block,
+                levels: Vec::new(),
+            };
+            remarks.push(Remark::new(func, loops.header(l), outcome));
+        }
+    }
+    Some(simplified)
+}
+
+/// The loop that each block is in or around, unless that loop is cold or skipped.
+fn owners(scev: &Scev, embedder: &dyn Embedder) -> SecondaryMap<Block, Option<Loop>> {
+    let (func, loops, domtree) = (scev.func(), scev.loops(), scev.domtree());
+    let above = |block| successors(Some(block), |&b| domtree.idom(b)).take(SURROUNDINGS + 1);
+    let is_wanted = |&l: &Loop| {
+        !func.layout.is_cold(loops.header(l)) && !embedder.skips_loop(func, loops.header(l))
+    };
+    let mut wanted = EntitySet::new();
+    wanted.extend(loops.loops().filter(is_wanted));
+    let mut owners = SecondaryMap::with_capacity(func.dfg.num_blocks());
+    for &block in loops.all_blocks() {
+        let nearest = above(block).find_map(|b| loops.innermost(b));
+        owners[block] = nearest.filter(|&l| wanted.contains(l));
+    }
+    for l in loops.loops().filter(|&l| wanted.contains(l)) {
+        for block in above(loops.header(l)).filter(|&b| loops.innermost(b).is_none()) {
+            owners[block] = Some(l);
+        }
+    }
+    owners
+}
+
+/// The function as it is being rewritten.
+struct Edit<'f> {
+    func: Cow<'f, Function>,
+    /// The block of each change.
+    changes: Vec<Block>,
+    guarded: OnceCell<EntitySet<Value>>,
+}
+
+impl Edit<'_> {
+    fn change(&mut self, block: Block) -> &mut Function {
+        self.changes.push(block);
+        self.func.to_mut()
+    }
+
+    fn feeds_spectre_guard(&self, scev: &Scev, value: Value) -> bool {
+        let find = || guard_conditions(scev.func(), scev.cfg());
+        self.guarded.get_or_init(find).contains(value)
+    }
+}
+
+fn simplify_blocks(
+    scev: &mut Scev,
+    wanted: &dyn Fn(Block) -> bool,
+) -> Option<(Function, Vec<Block>)> {
+    let (func, domtree) = (scev.func(), scev.domtree());
+    let mut edit = Edit {
+        func: Cow::Borrowed(func),
+        changes: Vec::new(),
+        guarded: OnceCell::new(),
+    };
+    let mut values = Values::new(Trees::find(func, scev.loops(), wanted));
+    let mut checks = Checks::default();
+    let mut pending = vec![(func.layout.entry_block()?, 0, 0)];
+    while let Some((block, values_above, checks_above)) = pending.pop() {
+        values.truncate(values_above);
+        checks.truncate(checks_above);
+        let is_wanted = wanted(block);
+        if is_wanted {
+            values.visit_params(scev, &mut edit, block);
+        }
+        for inst in func.layout.block_insts(block) {
+            if is_wanted {
+                values.visit(scev, &mut edit, block, inst);
+            }
+            checks.visit(scev, is_wanted.then_some(&mut edit), block, inst);
+        }
+        pending.extend(
+            domtree
+                .children(block)
+                .map(|c| (c, values.len(), checks.len())),
+        );
+    }
+    let Cow::Owned(mut simplified) = edit.func else {
+        return None;
+    };
+    simplified.dfg.resolve_all_aliases();
+    clean(&mut simplified);
+    Some((simplified, edit.changes))
+}

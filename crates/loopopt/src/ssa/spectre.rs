@@ -1,0 +1,42 @@
+//! The values from which the conditions of Spectre guards are computed.
+//!
+//! An equal value will not do for one of these: equalities rest on branches, which a processor
+//! that speculates does not respect.
+
+use super::edges;
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::flowgraph::ControlFlowGraph;
+use cranelift_codegen::ir::{Function, Opcode, Value, ValueDef};
+
+/// Each guard's condition, and what instructions compute it from. A flag is followed through
+/// block parameters as far as its comparison; the parameters that are compared end the search.
+pub(crate) fn guard_conditions(func: &Function, cfg: &ControlFlowGraph) -> EntitySet<Value> {
+    let dfg = &func.dfg;
+    let insts = (func.layout.blocks()).flat_map(|block| func.layout.block_insts(block));
+    let guards = insts.filter(|&inst| dfg.insts[inst].opcode() == Opcode::SelectSpectreGuard);
+    let mut pending: Vec<_> = guards.map(|g| (dfg.inst_args(g)[0], true)).collect();
+    let (mut found, mut flags) = (EntitySet::new(), EntitySet::new());
+    while let Some((value, is_flag)) = pending.pop() {
+        let value = dfg.resolve_aliases(value);
+        if !(found.insert(value) | (is_flag && flags.insert(value))) {
+            continue;
+        }
+        match dfg.value_def(value) {
+            ValueDef::Result(inst, _) => {
+                let opcode = dfg.insts[inst].opcode();
+                if !opcode.can_load() && !opcode.is_call() {
+                    let is_flag = is_flag && opcode != Opcode::Icmp;
+                    pending.extend(dfg.inst_args(inst).iter().map(|&arg| (arg, is_flag)));
+                }
+            }
+            ValueDef::Param(block, index) if is_flag => {
+                let all = cfg.pred_iter(block).flat_map(|pred| edges(dfg, pred.inst));
+                let entering = all.filter(|edge| edge.block(&dfg.value_lists) == block);
+                let args = entering.filter_map(|e| e.args(&dfg.value_lists).nth(index)?.as_value());
+                pending.extend(args.map(|arg| (arg, true)));
+            }
+            _ => {}
+        }
+    }
+    found
+}
