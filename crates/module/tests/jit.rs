@@ -72,10 +72,26 @@ impl Jit {
 }
 
 #[test]
-fn a_loop_over_a_constant_table() {
+fn a_constant_table_is_folded_and_stays_constant() {
     let mut jit = Jit::new(false, WEIGH);
     jit.define_table();
     jit.define_function();
+    let func = &jit.ctx.func;
+    let mut insts = func
+        .layout
+        .blocks()
+        .flat_map(|b| func.layout.block_insts(b));
+    assert!(
+        !insts.any(|inst| func.dfg.insts[inst].opcode().can_load()),
+        "{func}"
+    );
+    let writable = jit
+        .module
+        .declare_data("table", Linkage::Local, true, false);
+    assert!(matches!(
+        writable,
+        Err(ModuleError::IncompatibleDeclaration(_))
+    ));
     assert_eq!(jit.call(7), 70);
 }
 
