@@ -1,8 +1,8 @@
 //! Solving `x = start; x = next(x)` as a function of the iteration number.
 
-use cranelift_codegen::ir::Value;
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{I8, I16, I32, I64};
+use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::{Type, Value};
 use rustc_hash::FxHashMap;
 
 use crate::expr::MAX_DEGREE;
@@ -207,9 +207,7 @@ impl Scev<'_> {
         if kept >= ty.bits() || exprs.replace(c.next, this, disturbed)? != c.next {
             return None;
         }
-        let narrow = [I8, I16, I32, I64]
-            .into_iter()
-            .find(|narrow| narrow.bits() >= kept)?;
+        let narrow = Type::int(kept as u16).unwrap_or(ty);
         let step = exprs.sub(c.next, this);
         let (start, mut step) = (exprs.trunc(c.start, narrow), exprs.trunc(step, narrow));
         if kept < narrow.bits() {

@@ -71,7 +71,13 @@ fn write_counts(f: &mut Formatter, scev: &mut Scev, l: Loop) -> fmt::Result {
         }
     }
     let (count, note) = match (scev.backedges_with_traps(l), scev.backedges(l)) {
-        (Err(_), Ok(count)) => (Ok(count), ", unless it traps sooner"),
+        (all, Ok(count))
+            if !all
+                .as_ref()
+                .is_ok_and(|all| all.assumptions.len() <= count.assumptions.len()) =>
+        {
+            (Ok(count), ", unless it traps sooner")
+        }
         (Err(_), Err(reason)) if reason != NoCount::NoExit => (Err(reason), ""),
         (count, _) => (count, ""),
     };

@@ -80,7 +80,7 @@ impl Solver<'_> {
         );
         let one = self.known.exprs.constant(ty, 1);
         let largest = (Range::limits(ty, signed).1 / i128::from(ratio)) as i64;
-        let largest = self.known.exprs.constant(ty, largest + margin);
+        let largest = self.known.exprs.constant(ty, largest.wrapping_add(margin));
         self.require(Cond::at_most(signed, one, start), Otherwise::Unknown)
             .map_err(|_| NoCount::NoFormula)?;
         self.require(Cond::at_most(signed, stay.rhs, largest), Otherwise::Unknown)?;

@@ -11,6 +11,7 @@ mod solver;
 use std::fmt;
 
 use cranelift_codegen::entity::EntityRef;
+use cranelift_codegen::ir::types::{I8, I32};
 use cranelift_codegen::ir::{Block, InstructionData, Opcode, Value};
 use rustc_hash::FxHashMap;
 
@@ -112,6 +113,13 @@ impl Count {
         }
     }
 
+    /// `then` where the assumptions hold, else `otherwise`.
+    fn if_assumed(&self, exprs: &mut Exprs, then: Expr, otherwise: Expr) -> Expr {
+        self.assumptions.iter().rfold(then, |e, &assumption| {
+            exprs.select(assumption, e, otherwise)
+        })
+    }
+
     /// The count of whichever of several exits comes first.
     pub(crate) fn first_of(
         exprs: &mut Exprs,
@@ -132,13 +140,31 @@ impl Count {
         for other in taken {
             let (so_far, next) = exprs.to_common_type(first.backedges, other.backedges);
             first.backedges = exprs.umin(so_far, next);
-            first.never_otherwise = first.assumptions.is_empty() && other.never_otherwise;
-            for &assumption in &other.assumptions {
-                if other.never_otherwise {
-                    first.backedges = exprs.select(assumption, first.backedges, so_far);
-                } else if !first.assumptions.contains(&assumption) {
-                    first.assumptions.push(assumption);
+            if other.never_otherwise {
+                first.backedges = other.if_assumed(exprs, first.backedges, so_far);
+            } else {
+                first.never_otherwise = false;
+                first
+                    .assumptions
+                    .retain(|assumption| !other.assumptions.contains(assumption));
+                first.assumptions.extend(&other.assumptions);
+            }
+            if is_optional(&first) {
+                // So is `other`, and it is enough that one of them is taken.
+                first.backedges = first.if_assumed(exprs, first.backedges, next);
+                let (yes, no) = (exprs.constant(I8, 1), exprs.constant(I8, 0));
+                let second = other.if_assumed(exprs, yes, no);
+                let either = first.if_assumed(exprs, yes, second);
+                if exprs.is_oversized(either) {
+                    return Err(NoCount::TooLarge);
                 }
+                let either = exprs.truth(either);
+                first.assumptions = Vec::from_iter(
+                    exprs
+                        .decide(either)
+                        .is_none_or(|holds| !holds)
+                        .then_some(either),
+                );
             }
             if exprs.is_oversized(first.backedges) {
                 return Err(NoCount::TooLarge);
@@ -277,9 +303,7 @@ impl Scev<'_> {
             Err(reason) => *reason == NoCount::NeverTaken,
         };
         if !settled && let Some(n) = self.count_by_running(l, exit) {
-            let backedges = self
-                .exprs
-                .constant(cranelift_codegen::ir::types::I32, n as i64);
+            let backedges = self.exprs.constant(I32, n as i64);
             outcome = Outcome {
                 count: Ok(Count::exactly(backedges)),
                 max: Some(n),

@@ -67,10 +67,7 @@ impl<'a> Solver<'a> {
     /// Records that `affine` moves one way, without wrapping, until iteration `count`.
     pub fn note_induction(&mut self, affine: Affine, signed: bool, rises: bool, count: Expr) {
         let exprs = &mut *self.known.exprs;
-        // A division in the limit may not have run yet where the facts would be used.
-        if exprs.can_trap(count) || exprs.can_trap(affine.e) {
-            return;
-        }
+
         let travel = exprs.mul(affine.step, count);
         let end = exprs.add(affine.start, travel);
         let (low, high) = if rises {

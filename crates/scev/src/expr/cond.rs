@@ -146,10 +146,7 @@ impl Exprs {
         }
         let (cond, then, otherwise) = test;
         // A wrap-around is no exception if the later form gives the first value too.
-        if self.tests_iteration(cond)
-            && !self.can_trap(otherwise)
-            && self.on_tested_iteration(otherwise, cond) == Some(then)
-        {
+        if self.tests_iteration(cond) && self.on_tested_iteration(otherwise, cond) == Some(then) {
             return otherwise;
         }
         // What both arms add stands outside, so that `c ? x + 1 : x` is seen as a step of `x`.
@@ -173,8 +170,7 @@ impl Exprs {
         self.add(shared, rest)
     }
 
-    /// `cond` as the `and` (true) or the `or` (false) of two comparisons. The second needs a
-    /// value only where the first does not settle the outcome.
+    /// `cond` as the `and` (true) or the `or` (false) of two comparisons.
     pub(crate) fn as_junction(&mut self, cond: Cond) -> Option<(bool, [Cond; 2])> {
         let Kind::Select {
             cond: test,

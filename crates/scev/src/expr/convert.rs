@@ -135,6 +135,20 @@ impl Exprs {
             let low = self.trunc(e, narrow);
             return self.zext(low, ty);
         }
+        if let Kind::Select {
+            cond,
+            then,
+            otherwise,
+        } = self.kind(e)
+            && self.tests_iteration(cond)
+            && !self.is_oversized(e)
+        {
+            let (then, otherwise) = (
+                self.keep_low_bits(then, k),
+                self.keep_low_bits(otherwise, k),
+            );
+            return self.select(cond, then, otherwise);
+        }
         let x = self.congruent(e, k);
         if self.trailing_zeros(x) >= k {
             self.constant(ty, 0)

@@ -19,7 +19,7 @@ pub enum Leaf {
 impl Exprs {
     /// The value of `e`, sign-extended. Only the low bits of what `leaf` returns count.
     ///
-    /// `None` if `leaf` returns that, a division that is reached would trap, or `e` is oversized.
+    /// `None` if `leaf` returns that, or `e` is oversized.
     pub fn evaluate(&self, e: Expr, leaf: &dyn Fn(Leaf) -> Option<i64>) -> Option<i64> {
         if self.is_oversized(e) {
             return None;
@@ -40,7 +40,10 @@ impl Exprs {
                 .try_fold(1i64, |product, &f| Some(product.wrapping_mul(signed(f)?)))?,
             Kind::Zext(x) => unsigned(x)? as i64,
             Kind::Sext(x) | Kind::Trunc(x) => signed(x)?,
-            Kind::Binary(op, a, b) => op.apply(ty, signed(a)?, signed(b)?)?,
+            Kind::Binary(op, a, b) => {
+                let (a, b) = (signed(a)?, signed(b)?);
+                op.apply(ty, a, b).or_else(|| op.apply(ty, a, 1))?
+            }
             Kind::Clz(x) => int::leading_zeros(ty, signed(x)?).into(),
             Kind::Ctz(x) => int::trailing_zeros(ty, signed(x)?).into(),
             Kind::Select {

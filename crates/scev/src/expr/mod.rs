@@ -77,14 +77,14 @@ pub enum Kind<'a> {
     Sext(Expr),
     /// The low bits of a wider operand.
     Trunc(Expr),
-    /// What the instruction [`BinOp::opcode`] computes. It has no value where that would trap.
+    /// What the instruction [`BinOp::opcode`] computes. Where a division would trap it
+    /// divides by 1 instead, so every expression has a value: see [`Exprs::can_trap`].
     Binary(BinOp, Expr, Expr),
     /// The number of leading zeros.
     Clz(Expr),
     /// The number of trailing zeros.
     Ctz(Expr),
-    /// `then` if `cond` holds, else `otherwise`. Only the chosen arm needs to have a value.
-    /// An `icmp` is a select of 1 and 0.
+    /// `then` if `cond` holds, else `otherwise`.  An `icmp` is a select of 1 and 0.
     Select {
         /// An `eq`, `slt` or `ult` on operands of any one type.
         cond: Cond,
@@ -230,7 +230,9 @@ impl Exprs {
     }
 
     /// Whether `e` holds a division whose operands are not safe by their structure alone, in
-    /// either arm of a select too.
+    /// either arm of a select too. Such a division may be one that the program has not run yet, as
+    /// in a loop's step on its first iteration. Code that computes `e` must prove the operands
+    /// safe, or replace the divisor by 1 where they are not.
     pub fn can_trap(&self, e: Expr) -> bool {
         self.nodes[e].can_trap
     }
@@ -330,7 +332,9 @@ impl Exprs {
             Kind::Clz(_) => (8, 0),
             Kind::Ctz(_) => (9, 0),
             Kind::Select { cond, .. } => (10, cond.cc as i64),
-            Kind::Choose(_, k) => (11, k.into()),
+            Kind::Choose(n, k) => {
+                return 11 << 60 | scramble(self.nodes[n].key) >> 12 << 8 | u64::from(k as u8);
+            }
             Kind::Geometric { op, .. } => (12, op as i64),
             Kind::Sum { constant, terms } => {
                 terms

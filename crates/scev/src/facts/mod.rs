@@ -59,8 +59,7 @@ impl Scope {
 }
 
 impl Scev<'_> {
-    /// Inclusive bounds on `e` in `scope`, read as signed. As with every fact, they hold wherever
-    /// `e` has a value: they say nothing of whether a division in it traps.
+    /// Inclusive bounds on `e` in `scope`, read as signed.
     pub fn signed_range(&mut self, e: Expr, scope: &Scope) -> (i64, i64) {
         let (low, high) = self.knowledge(scope).range(e).bounds(true);
         (low as i64, high as i64)

@@ -160,6 +160,7 @@ impl Knowledge<'_> {
                     },
                 );
                 ((unsigned || signed)
+                    && self.range_within(y, 1).bounds(false).0 > 0
                     && self.orders_as_unsigned(y, signed)
                     && self.prove(below_divisor))
                     || (unsigned && self.orders_as_unsigned(x, signed) && self.prove(with(x)))

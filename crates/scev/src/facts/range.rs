@@ -189,7 +189,7 @@ impl Range {
         self.meet(allowed)
     }
 
-    /// The results of `op` on values of `self` and `other`, where it does not trap.
+    /// The results of `op` on values of `self` and `other`. A divisor of 0 acts as 1.
     pub fn binary(self, op: BinOp, other: Self) -> Self {
         let ty = self.ty;
         let signed = matches!(
@@ -212,9 +212,9 @@ impl Range {
             BinOp::Sdiv => {
                 let divisors = [least, most, -1, 1]
                     .into_iter()
-                    .filter(|&d| d != 0 && (least..=most).contains(&d));
-                let quotients = divisors.flat_map(|d| [low / d, high / d]);
-                hull(quotients.map(|q| q.min(int::smax(ty).into())))
+                    .filter(|d| (least..=most).contains(d));
+                let divisors = divisors.map(|d| if d == 0 { 1 } else { d });
+                hull(divisors.flat_map(|d| [low / d, high / d]))
             }
             BinOp::Srem => {
                 let largest = least.abs().max(most.abs()) - 1;

@@ -19,9 +19,17 @@ impl Knowledge<'_> {
         operands
             .iter_mut()
             .for_each(|operand| *operand = self.simplify(*operand));
+        // A divisor that was forced safe stays so: the result may be computed outside this scope.
+        if let Kind::Binary(op, a, b) = self.exprs.kind(e)
+            && !self.exprs.division_can_trap(op, a, b)
+            && self.exprs.division_can_trap(op, operands[0], operands[1])
+        {
+            operands[1] = b;
+        }
         let rebuilt = self.exprs.with_operands(e, &operands);
         let folded = self.fold(rebuilt).unwrap_or(rebuilt);
-        if self.exprs.is_oversized(folded) {
+        let adds_trap = self.exprs.can_trap(folded) && !self.exprs.can_trap(e);
+        if adds_trap || self.exprs.is_oversized(folded) {
             e
         } else {
             folded

@@ -1,0 +1,16 @@
+//! Tests of the analysis against brute force and against execution.
+
+mod counts;
+mod facts;
+mod folds;
+mod forest;
+mod generate;
+mod hazards;
+mod oracle;
+mod order;
+mod programs;
+mod ranges;
+mod recurrences;
+mod reference;
+mod scale;
+mod support;
