@@ -21,6 +21,9 @@ block2:
 }
 ";
 
+/// A loop that the pass improves.
+const FILL: &str = include_str!("../../../filetests/runner/fast-loop.clif");
+
 struct Ran {
     code: Option<i32>,
     out: String,
@@ -191,6 +194,71 @@ fn analyze_prints_and_draws_recurrences_and_counts() {
         assert!(graph.contains(part), "{graph}");
     }
     assert_eq!(graph.matches("{\n").count(), graph.matches("\n}").count());
+}
+
+#[test]
+fn remarks_go_to_standard_error_as_text_or_json() {
+    let input = SUM.replace("v3: i32):\n", "v3: i32): ; embedder: skip\n@002a");
+    let plain = run(&["opt", "-"], &input);
+    let text = run(&["opt", "--remarks", "-"], &input);
+    assert_eq!((plain.err.as_str(), &plain.out), ("", &text.out));
+    let message = "block1 @002a: no fast-loop: the embedder skips it";
+    assert_eq!(text.err, format!("<stdin>:6: %sum {message}\n"));
+
+    let first_remark = |input| -> serde_json::Value {
+        let remarks = run(&["opt", "--remarks=json", "-"], input).err;
+        serde_json::from_str(remarks.lines().next().unwrap()).unwrap()
+    };
+    let declined = serde_json::json!({
+        "file": "<stdin>", "line": 6, "function": "%sum", "header": "block1", "srcloc": 42,
+        "message": message, "outcome": "declined",
+        "transform": "fast-loop", "reason": "the embedder skips it",
+    });
+    assert_eq!(first_remark(&input), declined);
+    let applied = first_remark(FILL);
+    assert_eq!(applied["outcome"], "applied");
+    assert!(
+        applied["transforms"]
+            .as_array()
+            .unwrap()
+            .contains(&"remove-checks".into())
+    );
+    assert!(applied["levels"][0]["copies"].is_u64() && applied["srcloc"].is_null());
+}
+
+#[test]
+fn transforms_can_be_switched_off() {
+    let opt = |options: &[&str], input: &str| succeed(&[&["opt", "-"], options].concat(), input);
+    let without = opt(&["--disable", "unroll,vectorize"], FILL);
+    assert_ne!(without, opt(&[], FILL));
+    assert_eq!(
+        without,
+        opt(&[], &format!("; disable: unroll, vectorize\n{FILL}"))
+    );
+    assert_eq!(
+        without,
+        opt(
+            &["--disable", "vectorize"],
+            &format!("{FILL}; disable: unroll")
+        )
+    );
+
+    let stock = cranelift_reader::parse_functions(FILL).unwrap()[0].to_string();
+    assert!(opt(&["--stock"], FILL).ends_with(&stock) && !without.ends_with(&stock));
+}
+
+#[test]
+fn analyze_takes_what_is_valid_for_any_target() {
+    for (setting, inst) in [
+        ("preserve_frame_pointers", "get_frame_pointer.i64"),
+        ("enable_pinned_reg", "get_pinned_reg.i64"),
+        ("opt_level=none", "stack_addr.i32 ss0\nv1 = load.i8 v0"),
+    ] {
+        let input = format!(
+            "set {setting}\nfunction %f() {{\nss0 = explicit_slot 4\nblock0:\nv0 = {inst}\nreturn\n}}"
+        );
+        assert!(succeed(&["analyze", "-"], &input).contains("no loops"));
+    }
 }
 
 #[test]

@@ -134,7 +134,7 @@ impl File {
         let host = self.isa(None, &[])?;
         self.units
             .iter()
-            .try_for_each(|unit| self.verify_unit(unit, any_target(&*host)))
+            .try_for_each(|unit| self.verify_unit(unit, any_target(&unit.func, &*host)))
     }
 
     pub(crate) fn verify_unit(&self, unit: &Unit, target: FlagsOrIsa) -> Result<()> {
@@ -246,13 +246,13 @@ fn screen(line: &str) -> Result<()> {
     Ok(())
 }
 
-/// The verifier's rules under the settings of `isa`, with addresses of any width.
-pub fn any_target(isa: &dyn TargetIsa) -> FlagsOrIsa<'_> {
-    // The verifier allows a pinned register only when it has a target.
-    if isa.flags().enable_pinned_reg() {
-        isa.into()
-    } else {
-        isa.flags().into()
+/// What to verify `func` against when no target is chosen, under the settings of `isa`.
+///
+/// Without a target the verifier allows addresses of any width, but not every instruction.
+pub fn any_target<'a>(func: &Function, isa: &'a dyn TargetIsa) -> FlagsOrIsa<'a> {
+    match catch_panic(|| cranelift_codegen::verify_function(func, isa.flags())) {
+        Ok(Ok(())) => isa.flags().into(),
+        _ => isa.into(),
     }
 }
 

@@ -3,7 +3,7 @@
 use super::{Verdict, isa_of, verdict};
 use crate::execute::calls;
 use crate::file::{Target, any_target};
-use crate::{File, Pass};
+use crate::{File, Pass, Unit};
 use anyhow::{Context, Result, anyhow, bail};
 use clif_loopopt_exec::{End, catch_panic};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
@@ -31,7 +31,11 @@ pub fn test(file: &File, targets: &[&Target], pass: &Pass) -> Result<Verdict> {
     }
     let mut versions = Vec::new();
     for isa in &isas {
-        let optimize = |unit| Ok(pass.run_on(file, unit, &**isa, any_target(&**isa))?.func);
+        let optimize = |unit: &Unit| {
+            Ok(pass
+                .run_on(file, unit, &**isa, any_target(&unit.func, &**isa))?
+                .func)
+        };
         let functions: Vec<_> = file.units.iter().map(optimize).collect::<Result<_>>()?;
         if !versions.contains(&functions) {
             versions.push(functions);
