@@ -41,6 +41,8 @@ struct Generator<'a> {
     metering: Vec<Stmt>,
     /// What all of this program's arrays share, unless they are wild.
     habits: access::Habits,
+    /// The nest walks down columns: neighbours in memory belong to the loop around the innermost.
+    by_column: bool,
 }
 
 /// A loop whose body is being generated.
@@ -100,6 +102,7 @@ pub fn generate(dice: &mut Dice, family: Family) -> Program {
         prologue: Vec::new(),
         metering: Vec::new(),
         habits: access::Habits::default(),
+        by_column: false,
         dice,
     };
     let kind = match family {

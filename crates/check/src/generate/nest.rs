@@ -9,20 +9,27 @@ use cranelift_codegen::ir::Opcode::*;
 impl<'a> Generator<'a> {
     pub(super) fn nest(&mut self) -> Vec<Stmt> {
         let deep = self.dice.percent(30);
-        let most = if deep { 10 } else { 24 };
-        let kind = self.dice.below(10);
+        self.by_column = self.dice.percent(35);
+        // The most iterations of the two innermost loops. Columns have to fill several vectors.
+        let (outer, most) = match (self.by_column, deep) {
+            (true, true) => (30, 8),
+            (true, false) => (50, 12),
+            (false, true) => (10, 10),
+            (false, false) => (24, 24),
+        };
+        let kind = self.dice.below(12);
         let plane = &mut |g: &mut Self| match kind {
-            0..3 => g.inner_sum(most),
-            3..5 => g.inner_loop(most, &mut Generator::multiply_add),
-            5..7 => g.inner_loop(most, &mut Generator::neighbours),
-            7 => g.inner_loop(most, &mut |g| g.some(2, Generator::lanewise)),
+            0..4 => g.inner_sum(most),
+            4..7 => g.inner_loop(most, &mut Generator::multiply_add),
+            7..9 => g.inner_loop(most, &mut Generator::neighbours),
+            9 => g.inner_loop(most, &mut |g| g.some(2, Generator::lanewise)),
             _ => g.imperfect(most),
         };
-        let count = self.count(most);
+        let count = self.count(if deep { 100 / outer } else { outer });
         if deep {
-            self.counted_loop(count, &mut |g| g.inner_loop(most, plane))
+            self.counted_loop(count, &mut |g| g.inner_loop(outer, plane))
         } else if self.wild() {
-            self.edge_loop(most, plane)
+            self.edge_loop(outer, plane)
         } else {
             self.counted_loop(count, plane)
         }
@@ -33,10 +40,14 @@ impl<'a> Generator<'a> {
         if self.wild() && self.dice.flip() {
             return self.edge_loop(most, body);
         }
+        if self.by_column && self.dice.percent(70) {
+            let count = self.count(most);
+            return self.counted_loop(count, body);
+        }
         let outer = &self.levels[self.dice.below(self.levels.len())];
         let (i, n) = (outer.index.get(), outer.count.clone());
         let zero = Expr::constant(i.ty, 0);
-        let (start, end) = match self.dice.below(20) {
+        let (start, end) = match self.dice.below(26) {
             0 | 1 => (zero, i.plus(self.dice.range(0, 1))),
             2 | 3 => (i.plus(self.dice.range(0, 1)), n),
             4 => (zero, n.binary(Isub, i)),
@@ -66,6 +77,14 @@ impl<'a> Generator<'a> {
         let depth = self.levels.len();
         if depth == 1 {
             return self.level().index.get();
+        }
+        if self.by_column && self.dice.percent(92) {
+            let (k, j, pitch) = self.coordinates(depth - 1, depth - 2);
+            return match self.dice.below(6) {
+                0 => k,
+                1 => j,
+                _ => k.binary(Imul, pitch).binary(Iadd, j),
+            };
         }
         let column = if self.dice.percent(60) {
             depth - 1
@@ -103,7 +122,7 @@ impl<'a> Generator<'a> {
             .find(|(var, role)| var.ty == j.ty && matches!(role, Role::Pitch(_)));
         let pitch = match (self.dice.below(10), known) {
             (0, _) => Expr::constant(j.ty, self.dice.pick(&[4, 16, 25, 32])),
-            (1..6, _) if is_param => count,
+            (1..4, _) if is_param => count,
             (1..8, Some((var, _))) => var.get(),
             _ => self.param(j.ty, Role::Pitch(count)),
         };
@@ -124,7 +143,11 @@ impl<'a> Generator<'a> {
     fn inner_sum(&mut self, most: i64) -> Vec<Stmt> {
         let ty = self.lane;
         let (sum, target) = (self.var(ty), self.new_array(ty));
-        let index = self.nest_index();
+        let index = if self.by_column {
+            self.level().index.get()
+        } else {
+            self.nest_index()
+        };
         let place = self.element(target, index, 0);
         let first = if self.dice.percent(30) {
             place.clone()
@@ -171,10 +194,16 @@ impl<'a> Generator<'a> {
         } else {
             ring(self.lane).0
         };
-        vec![Stmt::Store(
-            place.clone(),
-            place.binary(opcode, self.product()),
-        )]
+        // An integer sum comes out the same in any order, which would hide a broken dependence.
+        let old = match self.dice.flip() {
+            true => place.clone().binary(
+                ring(self.lane).1,
+                self.index_as(self.lane)
+                    .binary(ring(self.lane).0, self.invariant(self.lane)),
+            ),
+            false => place.clone(),
+        };
+        vec![Stmt::Store(place, old.binary(opcode, self.product()))]
     }
 
     /// A two-dimensional stencil. In place it has dependences in any direction.
@@ -186,12 +215,10 @@ impl<'a> Generator<'a> {
         } else {
             self.new_array(ty)
         };
-        let (row, column) = self.dice.pick(&[
-            (depth - 2, depth - 1),
-            (depth - 2, depth - 1),
-            (depth - 1, depth - 2),
-            (0, depth - 1),
-        ]);
+        let (row, column) = match self.by_column {
+            true => (depth - 1, depth - 2),
+            false => (self.dice.below(depth - 1), depth - 1),
+        };
         let (i, j, pitch) = self.coordinates(row, column);
         let at = |g: &mut Self, array, down, right| {
             g.element(

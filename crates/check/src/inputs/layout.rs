@@ -1,11 +1,12 @@
 //! Places a program's arrays in the data buffer.
 
 use super::{Chooser, Footprint, Layout, SIZE, is_placed};
+use crate::Dice;
 use crate::ast::Regions;
 
 impl Chooser<'_> {
     /// Lays the arrays apart, then often overlaps two, moves one to an edge or cuts a bound short.
-    pub(super) fn layout(&mut self, footprints: &[Footprint]) -> Layout {
+    pub(super) fn layout(&mut self, footprints: &[Footprint], must_overlap: bool) -> Layout {
         let (dice, arrays, heap) = (
             &mut *self.dice,
             &self.program.arrays,
@@ -41,30 +42,25 @@ impl Chooser<'_> {
         let may_fault =
             heap.is_some() || (!arrays[last].notrap && !self.program.memory.never_faults);
         let mut cut = None;
-        match dice.below(20) {
+        match dice.below(if must_overlap { 7 } else { 20 }) {
             0..7 if count > 1 && self.program.memory.regions != Regions::Distinct => {
-                let a = dice.below(count);
-                let b = (a + 1 + dice.below(count - 1)) % count;
-                let distance = match dice.below(10) {
-                    0 | 1 => 0,
-                    2 => dice.range(-160, 160),
-                    _ => dice.range(-32, 32),
-                };
-                let distance = if arrays[b].aligned || dice.percent(40) {
-                    distance / size(b) * size(b)
+                let written: Vec<_> = (0..count).filter(|&n| footprints[n].is_written).collect();
+                let a = if written.is_empty() {
+                    0
                 } else {
-                    distance
+                    dice.pick(&written)
                 };
-                bases[b] = bases[a]
-                    + distance
-                    + match dice.below(6) {
-                        0 => footprints[a].high - footprints[b].low,
-                        1 => footprints[a].low - footprints[b].low + dice.range(0, 30) * size(b),
-                        _ => footprints[a].first - footprints[b].first,
-                    };
+                let b = (a + 1 + dice.below(count - 1)) % count;
+                let (a, b) = if dice.flip() { (a, b) } else { (b, a) };
+                bases[b] = bases[a] + overlap(dice, footprints[a], footprints[b], size(b));
+                if arrays[b].aligned {
+                    bases[b] -= bases[b].rem_euclid(size(b));
+                }
             }
             7..13 => {
-                let Footprint { first, low, high } = footprints[last];
+                let Footprint {
+                    first, low, high, ..
+                } = footprints[last];
                 let is_cut = may_fault && dice.percent(60);
                 let mut excess = if is_cut {
                     (high - low) * dice.range(0, 99) / 120 + 1
@@ -106,5 +102,28 @@ impl Chooser<'_> {
             heap_start,
             heap_length,
         }
+    }
+}
+
+/// How far from `a`'s base to put that of `b`, whose elements have `size` bytes.
+///
+/// A wrong test of overlap is usually wrong by one byte or one element, so many distances lie that
+/// close to where the answer changes: a whole number of vectors apart, or end to end.
+fn overlap(dice: &mut Dice, a: Footprint, b: Footprint, size: i64) -> i64 {
+    let (in_step, near) = (
+        a.first - b.first,
+        dice.pick(&[1, 1, 1, size, size, size - 1, 0]),
+    );
+    match dice.below(20) {
+        0 | 1 => in_step,
+        2..6 => in_step + dice.range(-32, 32),
+        6..9 => in_step + dice.range(-32, 32) / size * size,
+        9..13 => {
+            in_step
+                + (dice.pick(&[2, 4, 8, 16, 16, 16, 32, 64, 4 * size]) - near) * dice.pick(&[1, -1])
+        }
+        13..18 => a.high - b.low - near,
+        18 => in_step + dice.range(-160, 160),
+        _ => a.low - b.low + dice.range(0, 30) * size,
     }
 }

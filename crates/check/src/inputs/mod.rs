@@ -7,18 +7,21 @@ mod layout;
 mod scalars;
 
 use crate::Dice;
-use crate::ast::{Array, Expr, Home, Program, Role, Test};
+use crate::ast::{Array, Expr, Home, Program, Regions, Role, Test};
 use crate::context::{self, ARRAYS, Cell};
 use crate::lower::Lowered;
 use crate::model::{self, Model, Observer, Stop, ops};
 use crate::subject::{Addresses, DATA_SIZE, Input};
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Inst, Type};
+use cranelift_codegen::ir::{Function, Inst, Type};
 
 const SIZE: i64 = DATA_SIZE as i64;
 /// How many sets of scalars a program gets, and how many layouts each set gets.
 const SCALAR_SETS: usize = 5;
 const LAYOUTS: usize = 2;
+/// How many more layouts with overlapping arrays a set gets, while they run this many instructions.
+const OVERLAPS: usize = 3;
+const OVERLAP_BUDGET: usize = 5000;
 /// After this many instructions in probes, a program gets no further scalars.
 const PROBE_BUDGET: usize = 30_000;
 
@@ -28,6 +31,7 @@ struct Footprint {
     first: i64,
     low: i64,
     high: i64,
+    is_written: bool,
 }
 
 /// Where the arrays lie, as offsets in the data buffer, and the lengths that checks see.
@@ -39,6 +43,7 @@ struct Layout {
 }
 
 struct Probe<'a> {
+    func: &'a Function,
     sites: &'a SecondaryMap<Inst, Option<usize>>,
     bases: Vec<u64>,
     in_heap: bool,
@@ -60,7 +65,9 @@ impl Observer for Probe<'_> {
             first: offset,
             low: offset,
             high: offset,
+            is_written: false,
         });
+        seen.is_written |= self.func.dfg.insts[inst].opcode().can_store();
         if offset.abs_diff(seen.first) < DATA_SIZE as u64 / 2 {
             seen.low = seen.low.min(offset);
             seen.high = seen.high.max(offset.saturating_add(size as i64));
@@ -101,6 +108,7 @@ pub fn choose(
             .map(|&base| at.data.wrapping_add_signed(base))
             .collect();
         let mut probe = Probe {
+            func: &lowered.subject.func,
             sites: &sites,
             bases,
             in_heap: program.memory.heap.is_some(),
@@ -119,8 +127,16 @@ pub fn choose(
             .into_iter()
             .map(|f| f.filter(sane).unwrap_or_default())
             .collect();
-        for _ in 0..layouts {
-            let layout = c.layout(&footprints);
+        let may_overlap = program.memory.regions != Regions::Distinct
+            && footprints.len() > 1
+            && footprints.iter().any(|f| f.is_written);
+        let overlaps = if may_overlap {
+            (OVERLAP_BUDGET / run.steps).min(OVERLAPS)
+        } else {
+            0
+        };
+        for n in 0..layouts + overlaps {
+            let layout = c.layout(&footprints, n >= layouts);
             inputs.push(c.input(&scalars, &layout, &footprints));
         }
         spent += run.steps;

@@ -44,10 +44,13 @@ impl Chooser<'_> {
                 }
                 Role::Divisor if dice.percent(25) => dice.datum(var.ty) as i64,
                 Role::Divisor => dice.range(1, 12) * dice.pick(&[1, 1, 1, 1, 5, -1]),
-                Role::Pitch(_) if dice.percent(15) => dice.range(-3, 8),
+                // Rows that overlap within one group of lanes or copies, or just do not.
+                Role::Pitch(_) if dice.percent(30) => {
+                    dice.pick(&[-3, -1, 0, 1, 1, 2, 3, 3, 3, 4, 7, 7, 8, 15, 16])
+                }
                 Role::Pitch(count) => known(count)
                     .unwrap_or(24)
-                    .wrapping_add(dice.pick(&[0, 0, 1, 2, 3, 7, -1])),
+                    .wrapping_add(dice.pick(&[0, 0, 1, 2, 4, 5, 7, -1, -1, -2])),
                 Role::Base(_) | Role::Length(_) | Role::Extent(_) => 0,
             };
             args.push(value as u64 & ops::ones(var.ty.bits()) as u64);
@@ -63,6 +66,11 @@ fn trips(dice: &mut Dice, most: i64) -> i64 {
         // Enough to overflow a narrow partial sum, or to use up a bounded fast loop.
         3 if most == MOST_TRIPS && dice.percent(20) => dice.range(250, 1300),
         1 | 2 => dice.range(0, most.min(20)),
+        // The fast loop may then run every iteration, and touch an array's very last byte.
+        4 | 5 => {
+            let group = dice.pick(&[4, 8, 16, 32]);
+            (dice.range(0, most) / group * group).max(group.min(most) / 4 * 4)
+        }
         _ => dice.range(most / 4, most),
     }
 }
