@@ -2,7 +2,7 @@
 
 use crate::lift::{Context, MAX_INSTRUCTIONS, Paths, SlotContents};
 use crate::plan::{Version, plan};
-use crate::ssa::{Structure, close_loops, defining_block, unshare_tables};
+use crate::ssa::{Structure, close_loops, defining_block, prune_params, unshare_tables};
 use crate::target::Target;
 use crate::{Config, Embedder, Outcome, Reason, Remark, Transform, emit::splice};
 use clif_scev::{Loop, LoopForest, Scev};
@@ -116,6 +116,9 @@ pub(crate) fn run(
         return false;
     }
     let (mut reasons, paths) = screen(func, structure, settled, embedder);
+    if loops.loops().any(|l| reasons[l].is_none()) {
+        prune_params(func, cfg, domtree);
+    }
     let closed = close_loops(func, cfg, domtree, loops, &|l| {
         paths.iterates(loops.header(l))
     });

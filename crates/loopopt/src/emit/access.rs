@@ -2,7 +2,7 @@
 
 use super::Emitter;
 use crate::form::{Access, Def, Form, Item, Node, Spectre};
-use cranelift_codegen::ir::{InstBuilder, Opcode, Value, types};
+use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Opcode, Value, types};
 use rustc_hash::FxHashMap;
 
 /// For each load in `items`, one extension of its result.
@@ -37,7 +37,17 @@ impl Emitter<'_> {
             (Some(true), _) => Opcode::Sload32,
             (None, _) => Opcode::Load,
         };
-        let ty = extension.map_or(access.ty, |e| self.form.ty(e));
+        let as_integers = self.target.loads_floats_as_integers
+            && access.ty.is_vector()
+            && access.ty.lane_type().is_float();
+        let ty = extension.map_or(
+            if as_integers {
+                access.ty.as_int()
+            } else {
+                access.ty
+            },
+            |e| self.form.ty(e),
+        );
         let (inst, dfg) = self
             .pos
             .ins()
@@ -47,6 +57,11 @@ impl Emitter<'_> {
         if let Some(extension) = extension {
             self.bind(extension, value);
             value = self.pos.ins().ireduce(access.ty, value);
+        } else if as_integers {
+            value = self
+                .pos
+                .ins()
+                .bitcast(access.ty, MemFlagsData::new(), value);
         }
         self.bind(result, value);
     }

@@ -46,6 +46,19 @@ impl Affine {
         first
     }
 
+    /// The same value after each old level of `renumbering` has got its new number.
+    pub fn renumbered(&self, renumbering: &[(Level, Level)]) -> Affine {
+        let mut renumbered = self.clone();
+        for (level, _) in &mut renumbered.strides {
+            *level = renumbering
+                .iter()
+                .find(|pair| pair.0 == *level)
+                .map_or(*level, |pair| pair.1);
+        }
+        renumbered.strides.sort_unstable_by_key(|s| s.0);
+        renumbered
+    }
+
     /// Adds `stride · t` for `level`.
     pub fn with_stride(mut self, x: &mut Exprs, level: Level, stride: Expr) -> Affine {
         let at = self.strides.partition_point(|s| s.0 < level);

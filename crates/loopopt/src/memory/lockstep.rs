@@ -3,7 +3,9 @@
 use super::{Memory, Proof, Site, same_array};
 use crate::Reason;
 use crate::form::{Affine, Form, Level};
+use clif_scev::Expr;
 use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types;
 
 /// Strides beyond this are tested as ranges.
 const MAX_STRIDE: u64 = 1 << 32;
@@ -37,8 +39,10 @@ impl Memory {
                 let Some(stride) = stride.filter(|_| x.strides == y.strides) else {
                     match x.stride(level).filter(|_| x == y) {
                         Some(stride) => {
-                            at_least(form, proof, stride, a.access.bytes().max(b.access.bytes()))
-                                .ok_or(a.conflict(b))?
+                            let bytes = form
+                                .exprs
+                                .constant(types::I64, a.access.bytes().max(b.access.bytes()));
+                            at_least(form, proof, stride, bytes).ok_or(a.conflict(b))?;
                         }
                         None => self.separate(form, proof, a, b)?,
                     }
@@ -104,23 +108,42 @@ impl Memory {
     }
 
     /// Proves that `width` iterations of the outer loop `level` may share their inner loops.
-    /// `in_order` says that within one pass through an inner loop they still run one by one.
+    /// `in_order` says that between two loops they still run one by one, as jammed copies do.
     pub fn allow_jam(
         &self,
         form: &mut Form,
         proof: &mut Proof,
         level: Level,
-        width: u32,
+        width: &Affine,
         in_order: bool,
     ) -> Result<(), Reason> {
         let sites: Vec<_> = self.inside(level).collect();
         for (i, &a) in sites.iter().enumerate() {
-            for &b in &sites[i..] {
+            for (j, &b) in sites.iter().enumerate().skip(i) {
+                let side_by_side = a.run == b.run && a.path.last() == Some(&level);
                 match (&a.addr, &b.addr) {
-                    _ if !a.depends(form, b) => {}
+                    _ if !a.depends(form, b) || side_by_side && in_order => {}
                     (Some(x), Some(y)) if same_array(form, x, y) => {
-                        self.keeps_order(form, proof, level, width, in_order, [a, b])
-                            .ok_or(a.conflict(b))?;
+                        let mut trial = proof.clone();
+                        let kept = if x == y
+                            && a.path == b.path
+                            && self
+                                .is_injective(form, &mut trial, level, width, in_order, [a, b])
+                                .is_some()
+                        {
+                            *proof = trial;
+                            Some(())
+                        } else {
+                            self.stays_in_row(form, proof, level, [a, b])
+                        };
+                        match kept {
+                            Some(()) => {}
+                            // Two stores in a row, such as to both halves of a symmetric matrix.
+                            None if side_by_side && a.store && b.store && j == i + 1 => {
+                                proof.apart.serial.extend([a.access.id, b.access.id])
+                            }
+                            None => return Err(a.conflict(b)),
+                        }
                     }
                     _ => self.separate(form, proof, a, b)?,
                 }
@@ -129,14 +152,75 @@ impl Memory {
         Ok(())
     }
 
-    /// Whether two accesses to one array keep their order wherever they meet.
-    fn keeps_order(
+    /// Proves that two accesses with one address meet only on the same iteration of each inner
+    /// loop, and unless they stay in order only on the same iteration of `level` too.
+    fn is_injective(
         &self,
         form: &mut Form,
         proof: &mut Proof,
         level: Level,
-        width: u32,
+        width: &Affine,
         in_order: bool,
+        [a, b]: [&Site; 2],
+    ) -> Option<()> {
+        let addr = a.addr.as_ref()?;
+        let mut dimensions: Vec<_> = addr
+            .strides
+            .iter()
+            .filter(|s| s.0 >= level)
+            .copied()
+            .collect();
+        let inner = a.path.iter().filter(|&&l| l > level).count();
+        (addr.stride(level).is_some() || in_order && dimensions.len() == inner).then_some(())?;
+        // Each stride has to clear all that the smaller ones cover. Which are smaller is a guess.
+        let degree = |e| {
+            form.exprs
+                .terms(e)
+                .map(|term| form.atoms(term.1).count())
+                .max()
+                .unwrap_or(0)
+        };
+        dimensions.sort_by_key(|&(_, stride)| {
+            (
+                degree(stride),
+                form.exprs.constant_term(stride).unsigned_abs(),
+            )
+        });
+        let mut covered = form
+            .exprs
+            .constant(types::I64, a.access.bytes().max(b.access.bytes()));
+        for (i, &(dimension, stride)) in dimensions.iter().enumerate() {
+            let is_small = |form: &Form, e| {
+                form.exprs
+                    .as_const(e)
+                    .is_some_and(|c| c.unsigned_abs() < MIN_ROW)
+            };
+            (!is_small(form, stride) || form.exprs.as_const(covered).is_some()).then_some(())?;
+            let magnitude = at_least(form, proof, stride, covered)?;
+            if i + 1 < dimensions.len() {
+                let count = if dimension == level {
+                    width
+                } else {
+                    self.count(dimension)?
+                };
+                let end =
+                    Affine::invariant(covered).with_stride(&mut form.exprs, dimension, magnitude);
+                covered = proof
+                    .guard
+                    .at_last(form, &end, dimension, count)
+                    .filter(Affine::is_invariant)?
+                    .base;
+            }
+        }
+        Some(())
+    }
+
+    /// Proves that each iteration of `level` keeps two accesses within a row of its own.
+    fn stays_in_row(
+        &self,
+        form: &mut Form,
+        proof: &mut Proof,
+        level: Level,
         [a, b]: [&Site; 2],
     ) -> Option<()> {
         let (x, y) = (a.addr.as_ref()?, b.addr.as_ref()?);
@@ -156,50 +240,32 @@ impl Memory {
                 .filter(|&l| l > level)
                 .collect::<Vec<_>>()
         };
-        let bytes = a.access.bytes().max(b.access.bytes());
-        // The stride of the one inner loop, if both walk it in step.
-        let along = match inner(a)[..] {
-            [only] if x == y && a.path == b.path => x.stride(only),
-            _ => None,
-        };
-        let Some(stride) = x.stride(level) else {
-            // All iterations walk the same row, and meet only on the same inner iteration.
-            return at_least(form, proof, along.filter(|_| in_order)?, bytes);
-        };
-        let step = form.exprs.as_const(stride).map(i64::unsigned_abs);
-        if let Some((along, step)) = along.zip(step.filter(|&step| step < MIN_ROW)) {
-            // Each walks its own column.
-            (step as i64 >= bytes).then_some(())?;
-            return at_least(form, proof, along, step as i64 * i64::from(width));
-        }
-        // Each stays within its own row.
+        let stride = x.stride(level)?;
+        let is_row = form
+            .exprs
+            .as_const(stride)
+            .is_none_or(|step| step.unsigned_abs() >= MIN_ROW);
         let (low_a, high_a) = self.span(form, &mut proof.guard, x, a.access.bytes(), &inner(a))?;
         let (low_b, high_b) = self.span(form, &mut proof.guard, y, b.access.bytes(), &inner(b))?;
-        let sign = if proof.guard.ascends(form, stride)? {
-            1
-        } else {
-            -1
-        };
         for (low, high) in [(low_a, high_b), (low_b, high_a)] {
-            let x = &mut form.exprs;
-            let size = Some(high.sub(x, &low)).filter(Affine::is_invariant)?.base;
-            (step.is_none_or(|step| step >= MIN_ROW) || x.as_const(size).is_some()).then_some(())?;
-            let row = x.scale(stride, sign);
-            let spare = x.sub(row, size);
-            proof.guard.fact(form, spare).ok()?;
+            let size = Some(high.sub(&mut form.exprs, &low))
+                .filter(Affine::is_invariant)?
+                .base;
+            (is_row || form.exprs.as_const(size).is_some()).then_some(())?;
+            at_least(form, proof, stride, size)?;
         }
         Some(())
     }
 }
 
-/// Makes the guard test that the magnitude of `stride` is at least `bytes`.
-fn at_least(form: &mut Form, proof: &mut Proof, stride: clif_scev::Expr, bytes: i64) -> Option<()> {
+/// The magnitude of `stride`, which the guard tests to be at least `bytes`.
+fn at_least(form: &mut Form, proof: &mut Proof, stride: Expr, bytes: Expr) -> Option<Expr> {
     let sign = if proof.guard.ascends(form, stride)? {
         1
     } else {
         -1
     };
     let magnitude = form.exprs.scale(stride, sign);
-    let spare = form.exprs.offset(magnitude, -bytes);
-    proof.guard.fact(form, spare).ok()
+    let spare = form.exprs.sub(magnitude, bytes);
+    proof.guard.fact(form, spare).ok().map(|()| magnitude)
 }

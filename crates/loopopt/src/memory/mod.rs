@@ -26,6 +26,8 @@ pub(crate) struct Site {
     /// The loops around it, outermost first.
     pub path: SmallVec<[Level; 4]>,
     group: usize,
+    /// Sites with the same number have no start or end of a loop between them.
+    run: usize,
 }
 
 /// Accesses in one loop that are a constant apart.
@@ -41,6 +43,7 @@ pub(crate) struct Memory {
     pub sites: Vec<Site>,
     groups: Vec<Group>,
     counts: Vec<(Level, Affine)>,
+    runs: usize,
 }
 
 /// What a transform has asked of the guard so far.
@@ -98,6 +101,17 @@ impl Site {
         Reason::Dependence(self.access.inst, other.access.inst)
     }
 
+    /// Whether it stays in place or moves to the next element from one iteration of `level` to the next.
+    pub fn is_dense(&self, form: &Form, level: Level) -> bool {
+        let stride = self
+            .addr
+            .as_ref()
+            .and_then(|addr| addr.const_stride(&form.exprs, level));
+        stride.is_some_and(|stride| {
+            stride == 0 || stride.unsigned_abs() == self.access.bytes() as u64
+        })
+    }
+
     /// Whether the order of the two can matter.
     pub fn depends(&self, form: &Form, other: &Site) -> bool {
         (self.store || other.store) && may_alias(form, &self.access, &other.access)
@@ -111,6 +125,7 @@ impl Memory {
             sites: Vec::new(),
             groups: Vec::new(),
             counts: Vec::new(),
+            runs: 0,
         };
         hoisted
             .iter()
@@ -124,6 +139,7 @@ impl Memory {
             let outside = path.len();
             if let Item::Loop(l) = item {
                 path.push(l.level);
+                self.runs += 1;
                 self.counts
                     .extend(form.affine(l.count).map(|count| (l.level, count)));
             } else if let Some(access) = item.access() {
@@ -132,6 +148,7 @@ impl Memory {
             item.children()
                 .iter()
                 .for_each(|child| self.collect(form, child, path));
+            self.runs += path.len() - outside;
             path.truncate(outside);
         }
     }
@@ -167,6 +184,7 @@ impl Memory {
             addr,
             path: path.into(),
             group,
+            run: self.runs,
         });
     }
 

@@ -4,6 +4,7 @@ use super::{Group, Memory, Proof, Site, known_overlap, same_array};
 use crate::Reason;
 use crate::form::{Access, Affine, Form, Level};
 use crate::guard::Guard;
+use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::ir::condcodes::IntCC;
 use rustc_hash::FxHashSet;
 
@@ -16,6 +17,10 @@ pub(crate) struct Apart {
     pairs: FxHashSet<(u32, u32)>,
     /// How many tests of overlap the guard makes.
     pub tests: usize,
+    /// Stores that overlap each other, so that vector code makes them one iteration at a time.
+    pub serial: Vec<u32>,
+    /// The count ends before the one iteration that touches a fixed place.
+    pub splits: bool,
 }
 
 impl Apart {
@@ -91,21 +96,13 @@ impl Memory {
             return Err(a.conflict(b));
         }
         proof.apart.count_test()?;
-        let mut span = |g: &Group| {
-            self.span(form, &mut proof.guard, &g.addr, g.bytes, &g.path)
-                .ok_or_else(|| a.conflict(b))
-        };
-        let ((low_a, high_a), (low_b, high_b)) = (span(first)?, span(second)?);
-        // Modulo 2^64, the ranges overlap exactly if `high_b - 1 - low_a < size_a + size_b - 1`.
-        let x = &mut form.exprs;
-        let reach = high_b.sub(x, &low_a).offset(x, -1);
-        let sizes = reach.add(x, &high_a).sub(x, &low_b);
-        let (reach, sizes) = (form.node(reach), form.node(sizes));
-        let apart = form.compare(IntCC::UnsignedGreaterThanOrEqual, reach, sizes);
-        if form.as_const(apart) == Some(0) || form.varies(apart) != 0 {
-            return Err(a.conflict(b));
+        if stop_before(form, proof, first, second)
+            .or_else(|| stop_before(form, proof, second, first))
+            .is_none()
+        {
+            self.test_ranges(form, proof, first, second)
+                .ok_or_else(|| a.conflict(b))?;
         }
-        proof.guard.test(apart, true);
         let members = |group| {
             self.sites
                 .iter()
@@ -117,6 +114,54 @@ impl Memory {
         );
         Ok(())
     }
+
+    fn test_ranges(
+        &self,
+        form: &mut Form,
+        proof: &mut Proof,
+        first: &Group,
+        second: &Group,
+    ) -> Option<()> {
+        let mut span = |g: &Group| self.span(form, &mut proof.guard, &g.addr, g.bytes, &g.path);
+        let ((low_a, high_a), (low_b, high_b)) = (span(first)?, span(second)?);
+        // Modulo 2^64, the ranges overlap exactly if `high_b - 1 - low_a < size_a + size_b - 1`.
+        let x = &mut form.exprs;
+        let reach = high_b.sub(x, &low_a).offset(x, -1);
+        let sizes = reach.add(x, &high_a).sub(x, &low_b);
+        let (reach, sizes) = (form.node(reach), form.node(sizes));
+        let apart = form.compare(IntCC::UnsignedGreaterThanOrEqual, reach, sizes);
+        (form.as_const(apart) != Some(0) && form.varies(apart) == 0)
+            .then(|| proof.guard.test(apart, true))
+    }
+}
+
+/// Ends the root before `stream` reaches `fixed`, if the two look like a row and an element of it.
+fn stop_before(form: &mut Form, proof: &mut Proof, fixed: &Group, stream: &Group) -> Option<()> {
+    let step = stream
+        .addr
+        .const_stride(&form.exprs, Level::ROOT)
+        .filter(|step| (1..=64).contains(step))?;
+    let unknown = form
+        .exprs
+        .constant_difference(fixed.addr.base, stream.addr.base)
+        .is_none();
+    (fixed.addr.is_invariant()
+        && stream.path.len() == 1
+        && unknown
+        && same_array(form, &fixed.addr, &stream.addr))
+    .then_some(())?;
+    // From the stream's first byte to the last byte of `fixed`. It wraps if the stream is past it.
+    let ahead = form.exprs.sub(fixed.addr.base, stream.addr.base);
+    let ahead = form.exprs.offset(ahead, fixed.bytes - 1);
+    let ahead = form.invariant(ahead);
+    let ahead = form.binary_imm(Opcode::Umin, ahead, 1 << 52);
+    let margin = form
+        .affine(ahead)?
+        .offset(&mut form.exprs, 1 - fixed.bytes - stream.bytes);
+    let limit = proof.guard.passes(form, margin.base, step)?;
+    proof.guard.limit(form, limit);
+    proof.apart.splits = true;
+    Some(())
 }
 
 /// Whether a test of these two stands a chance.

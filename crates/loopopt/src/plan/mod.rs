@@ -144,6 +144,32 @@ fn looping(cx: &mut Context, root: Loop, mut options: Options) -> Result<Vec<Ver
             (options.resumed || second.splits.peel <= 0) && (reenters || !second.version.reenters)
         });
         versions.extend(second.map(|second| second.version));
+    } else if main.stops && !reenters {
+        let options = Options {
+            resumed: true,
+            splits: main.splits,
+            ..options
+        };
+        let one = version(
+            cx,
+            root,
+            &Options {
+                peel: Some(1),
+                ..options.clone()
+            },
+            Role::Peel,
+        );
+        let rest = one.and_then(|one| {
+            Ok([
+                one.version,
+                version(cx, root, &options, Role::Second)?.version,
+            ])
+        });
+        versions.extend(
+            rest.into_iter()
+                .filter(|rest| rest.iter().all(|version| !version.reenters))
+                .flatten(),
+        );
     }
     Ok(versions)
 }

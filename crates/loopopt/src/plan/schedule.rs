@@ -6,13 +6,13 @@
 //! kept.
 
 use super::cost::{self, Work, loops_in};
-use crate::form::{Form, Item, Level, Loop, Node, each_item};
+use crate::form::{Affine, Form, Item, Level, Loop, Node, each_item};
 use crate::memory::{Memory, Proof, Site};
 use crate::replicate::{Schedule, Steps, natural_lanes, replicate};
 use crate::target::Target;
-use crate::{Config, Reason, Shape, Transform, Transforms};
+use crate::{Config, Reason, Shape, Transform};
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{Inst, Opcode};
+use cranelift_codegen::ir::{Inst, Opcode, types};
 use smallvec::smallvec;
 
 /// A pass through a scalar loop grows to about this many instructions.
@@ -32,12 +32,22 @@ pub(super) struct Scheduler<'a> {
     pub state: &'a [Node],
     pub proof: Proof,
     pub schedule: Schedule,
-    pub transforms: Transforms,
+
     pub declined: Vec<(Transform, Reason)>,
     /// The load that has to be aligned for the vector loop to read ahead.
     pub alignment: Option<Inst>,
     /// The fast loop has to run all of the root's iterations that it may.
     pub complete: bool,
+}
+
+/// How an outer loop and its neighbours are widened together.
+#[derive(Clone, Copy)]
+struct Tile {
+    shape: Shape,
+    /// The copies of its parent.
+    rows: u32,
+    /// The copies of the innermost loops, where it has lanes.
+    inner: u32,
 }
 
 fn scalar(copies: u32) -> Shape {
@@ -57,8 +67,22 @@ impl Scheduler<'_> {
             return self.innermost(l);
         }
         inner.iter().for_each(|inner| self.choose(inner, Some(l)));
-        if inner.iter().all(|inner| loops_in(&inner.body).is_empty()) {
-            self.outer(l, parent, &inner);
+        let mut below = Vec::new();
+        each_item(&l.body, &mut |item| {
+            below.extend(if let Item::Loop(inner) = item {
+                Some(inner)
+            } else {
+                None
+            })
+        });
+        let has_lanes = |inner: &&Loop| self.schedule.steps(inner.level)[0].lanes > 1;
+        if below.len() == inner.len()
+            || !self.jumps(l)
+                && !below
+                    .iter()
+                    .any(|inner| has_lanes(inner) && !loops_in(&inner.body).is_empty())
+        {
+            self.outer(l, parent, &below, below.len() == inner.len());
         }
     }
 
@@ -98,7 +122,7 @@ impl Scheduler<'_> {
 
     /// The most iterations of `l`.
     fn most(&self, l: &Loop) -> u32 {
-        let most = if l.level == Level::ROOT {
+        let most = if l.count == self.proof.guard.count {
             self.proof.guard.most(self.form).into()
         } else {
             self.form.range(l.count).hi
@@ -146,9 +170,8 @@ impl Scheduler<'_> {
             }
             .cycles()
                 / copies as f32;
-            match self.vectorise(l, scalar_cycles, unrolls) {
-                Ok(()) => self.transforms.insert(Transform::Vectorize),
-                Err(reason) => self.declined.push((Transform::Vectorize, reason)),
+            if let Err(reason) = self.vectorise(l, scalar_cycles, unrolls) {
+                self.declined.push((Transform::Vectorize, reason));
             }
         }
     }
@@ -246,23 +269,20 @@ impl Scheduler<'_> {
         Ok(stream)
     }
 
-    /// Offers lanes or copies to `l`, whose `inner` loops are innermost.
-    fn outer(&mut self, l: &Loop, parent: Option<&Loop>, inner: &[&Loop]) {
+    /// Offers lanes to `l`, and copies too if the loops `below` it are all innermost.
+    fn outer(&mut self, l: &Loop, parent: Option<&Loop>, below: &[&Loop], is_parent: bool) {
         if let Err(reason) = self.is_jammable(l) {
             return self.declined.push((Transform::Jam, reason));
         }
-        let grandparent = parent.filter(|parent| {
-            loops_in(&parent.body).len() == 1
+        let jam = self.config.allows(Transform::Jam);
+        let top = parent.filter(|parent| {
+            jam && is_parent
+                && loops_in(&parent.body).len() == 1
                 && self.shares_loads(parent.level)
                 && self.is_jammable(parent).is_ok()
         });
-        let jam = self.config.allows(Transform::Jam);
-        let top = grandparent.filter(|_| jam).unwrap_or(l);
-        let (schedule, proof) = (self.schedule.clone(), self.proof.clone());
-        let Ok((_, mut best)) = self.price(top, &schedule, &proof) else {
-            return;
-        };
-        let works: Vec<Work> = inner
+        let top = top.unwrap_or(l);
+        let works: Vec<Work> = below
             .iter()
             .map(|inner| cost::work(self.form, self.target, inner))
             .collect();
@@ -272,7 +292,7 @@ impl Scheduler<'_> {
             .max()
             .unwrap_or(1)
             .max(1);
-        let sums = inner
+        let sums = below
             .iter()
             .map(|inner| inner.phis.len() as u32)
             .max()
@@ -283,112 +303,137 @@ impl Scheduler<'_> {
         } else {
             1
         };
-        let vector_inside = inner
+        let vector_inside = below
             .iter()
-            .any(|inner| schedule.steps(inner.level)[0].lanes > 1);
-        let lanes = natural_lanes(self.form, l);
-        let mut candidates = Vec::new();
+            .any(|inner| self.schedule.steps(inner.level)[0].lanes > 1);
+        let (lanes, jumps, two_levels) = (
+            natural_lanes(self.form, l),
+            self.jumps(l),
+            top.level != l.level,
+        );
+        // Of each kind, the first tile that is legal and pays is taken.
+        let mut kinds: [(Transform, Vec<Tile>); 2] = [
+            (Transform::VectorizeOuter, Vec::new()),
+            (Transform::Jam, Vec::new()),
+        ];
         if self.target.has_vectors()
             && self.config.allows(Transform::VectorizeOuter)
             && lanes > 1
-            && (!vector_inside || !self.jumps(l))
+            && !(vector_inside && jumps)
         {
-            candidates.extend((top.level != l.level && tile >= 4).then_some((
-                Shape {
+            // Lanes that are rows are filled by transposing as many inner iterations.
+            let (inner, most) = if jumps && lanes <= 4 && self.config.allows(Transform::Unroll) {
+                (lanes, 8 / lanes)
+            } else {
+                (1, 4)
+            };
+            let across = if inner > 1 { most / 2 } else { tile / 4 };
+            kinds[0].1.extend((two_levels && tile >= 4).then_some(Tile {
+                shape: Shape {
                     lanes,
-                    copies: (tile / 4).max(1),
+                    copies: across,
                 },
-                4,
-            )));
-            candidates.push((
-                Shape {
+                rows: 4,
+                inner,
+            }));
+            kinds[0].1.push(Tile {
+                shape: Shape {
                     lanes,
-                    copies: tile.min(4),
+                    copies: tile.min(most),
                 },
-                1,
-            ));
+                rows: 1,
+                inner,
+            });
         }
-        let first_scalar = candidates.len();
-        if tile > 1
+        if is_parent
+            && tile > 1
             && (self.shares_loads(l.level)
                 || works
                     .iter()
                     .any(|work| work.is_held_up() && work.latency > 1))
         {
-            candidates.extend((top.level != l.level && tile >= 8).then_some((scalar(4), 2)));
-            candidates.push((scalar(tile.min(4)), 1));
+            kinds[1].1.extend((two_levels && tile >= 8).then_some(Tile {
+                shape: scalar(4),
+                rows: 2,
+                inner: 1,
+            }));
+            kinds[1].1.push(Tile {
+                shape: scalar(tile.min(4)),
+                rows: 1,
+                inner: 1,
+            });
         }
-        let mut kept = None;
-        for (i, (shape, rows)) in candidates.into_iter().enumerate() {
-            let transform = if i < first_scalar {
-                Transform::VectorizeOuter
-            } else {
-                Transform::Jam
-            };
-            if kept.is_some_and(|(kind, _)| kind == transform) {
-                continue;
-            }
-            let mut trial = (schedule.clone(), proof.clone());
-            match self.try_outer(l, top, inner, shape, rows, &mut trial) {
-                Ok(cycles) if cycles < WORTHWHILE * best => {
-                    (best, kept, (self.schedule, self.proof)) =
-                        (cycles, Some((transform, shape.copies * rows > 1)), trial);
-                    if transform == Transform::VectorizeOuter && !self.jumps(l) {
+        if kinds.iter().all(|kind| kind.1.is_empty()) {
+            return;
+        }
+        let (schedule, proof) = (self.schedule.clone(), self.proof.clone());
+        let Ok((_, mut best)) = self.price(top, &schedule, &proof) else {
+            return;
+        };
+        for (transform, tiles) in kinds {
+            for tile in tiles {
+                let mut trial = (schedule.clone(), proof.clone());
+                match self.try_tile(l, top, below, tile, &mut trial) {
+                    Ok(cycles) if cycles < WORTHWHILE * best => {
+                        (best, (self.schedule, self.proof)) = (cycles, trial);
+                        if transform == Transform::VectorizeOuter && !jumps {
+                            return;
+                        }
                         break;
                     }
+                    outcome => self
+                        .declined
+                        .push((transform, outcome.err().unwrap_or(Reason::Unprofitable))),
                 }
-                outcome => self
-                    .declined
-                    .push((transform, outcome.err().unwrap_or(Reason::Unprofitable))),
             }
-        }
-        if let Some((transform, jammed)) = kept {
-            self.transforms.extend(
-                [transform]
-                    .into_iter()
-                    .chain(jammed.then_some(Transform::Jam)),
-            );
         }
     }
 
-    /// Gives `l` the shape `shape` and `top` as many copies as `rows`, and prices `top`.
-    fn try_outer(
+    /// Puts `tile` in the schedule of `l`, and prices `top`, which is `l` or its parent.
+    fn try_tile(
         &mut self,
         l: &Loop,
         top: &Loop,
-        inner: &[&Loop],
-        mut shape: Shape,
-        rows: u32,
+        below: &[&Loop],
+        tile: Tile,
         (schedule, proof): &mut (Schedule, Proof),
     ) -> Result<f32, Reason> {
-        shape.copies = shape.copies.min(power_below(self.most(l) / shape.lanes));
-        if shape.width() > self.most(l) || rows > self.most(top) || shape == Shape::PLAIN {
+        let shape = Shape {
+            copies: tile
+                .shape
+                .copies
+                .min(power_below(self.most(l) / tile.shape.lanes)),
+            ..tile.shape
+        };
+        if shape.width() > self.most(l) || tile.rows > self.most(top) || shape == Shape::PLAIN {
             return Err(Reason::Unprofitable);
         }
-        self.memory
-            .allow_jam(self.form, proof, l.level, shape.width(), shape.lanes == 1)?;
-        schedule.set(
-            l.level,
-            smallvec![shape, Shape { copies: 1, ..shape }, Shape::PLAIN],
-        );
-        if rows > 1 {
+        for (level, shape) in [(l.level, shape), (top.level, scalar(tile.rows))]
+            .into_iter()
+            .filter(|pair| pair.1 != Shape::PLAIN)
+        {
+            let width =
+                Affine::invariant(self.form.exprs.constant(types::I64, shape.width().into()));
             self.memory
-                .allow_jam(self.form, proof, top.level, rows, shape.lanes == 1)?;
-            schedule.set(top.level, smallvec![scalar(rows), Shape::PLAIN]);
-        }
-        for inner in inner {
-            let steps = schedule
-                .steps(inner.level)
-                .iter()
-                .map(|step| Shape { copies: 1, ..*step });
+                .allow_jam(self.form, proof, level, &width, tile.shape.lanes == 1)?;
             schedule.set(
-                inner.level,
-                if shape.lanes > 1 {
-                    Steps::new()
-                } else {
-                    steps.collect()
-                },
+                level,
+                smallvec![shape, Shape { copies: 1, ..shape }, Shape::PLAIN],
             );
+        }
+        for inner in below {
+            let steps = match shape.lanes {
+                1 => schedule
+                    .steps(inner.level)
+                    .iter()
+                    .map(|step| Shape { copies: 1, ..*step })
+                    .collect(),
+                _ if loops_in(&inner.body).is_empty() => {
+                    smallvec![scalar(tile.inner), Shape::PLAIN]
+                }
+                _ => Steps::new(),
+            };
+            schedule.set(inner.level, steps);
         }
         self.price(top, schedule, proof).map(|priced| priced.1)
     }
@@ -429,17 +474,9 @@ impl Scheduler<'_> {
             .any(|addr| addrs.contains(&addr.shift(&mut self.form.exprs, level, 1)))
     }
 
-    fn is_dense(&self, site: &Site, level: Level) -> bool {
-        let stride = site
-            .addr
-            .as_ref()
-            .and_then(|addr| addr.const_stride(&self.form.exprs, level));
-        stride.is_some_and(|stride| stride == 0 || stride.abs() == site.access.bytes())
-    }
-
     /// Whether some access inside `l` jumps from one iteration of `l` to the next.
     fn jumps(&self, l: &Loop) -> bool {
         self.deepest(l.level)
-            .any(|site| !self.is_dense(site, l.level))
+            .any(|site| !site.is_dense(self.form, l.level))
     }
 }

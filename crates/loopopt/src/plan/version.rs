@@ -7,7 +7,7 @@ use crate::form::{Item, Level, Loop, each_item};
 use crate::lift::{Context, MAX_CHAIN, Nest, Options, Splits, lift};
 use crate::memory::{Apart, Memory, Proof};
 use crate::replicate::{Schedule, replicate};
-use crate::rewrite::{Flatten, flatten, promote};
+use crate::rewrite::{Flatten, flatten, interchange, promote};
 use crate::{Reason, Transform, Transforms};
 use cranelift_codegen::ir::{Inst, Opcode};
 
@@ -37,6 +37,8 @@ pub(super) struct Planned {
     pub version: Version,
     pub splits: Splits,
     pub alignment: Option<Inst>,
+    /// It stops before one iteration that it cannot run.
+    pub stops: bool,
 }
 
 /// Lifts the nest, and hoists only the loads that the guard can keep apart from its stores.
@@ -44,6 +46,7 @@ fn lift_and_separate(
     cx: &mut Context,
     root: clif_scev::Loop,
     options: &Options,
+    role: Role,
 ) -> Result<(Nest, Proof), Reason> {
     let mut options = options.clone();
     // To pin a load can make addresses unknown, and so pin others.
@@ -58,11 +61,15 @@ fn lift_and_separate(
             let memory = Memory::new(&mut nest.form, &nest.hoisted, &nest.body);
             let (loads, others) = memory.sites.split_at(nest.hoisted.len());
             for load in loads {
-                if others.iter().any(|other| {
-                    memory
-                        .separate(&mut nest.form, &mut proof, load, other)
-                        .is_err()
-                }) {
+                // An iteration is peeled because it is not like the others.
+                let mut apart = |other| {
+                    !load.depends(&nest.form, other)
+                        || role != Role::Peel
+                            && memory
+                                .separate(&mut nest.form, &mut proof, load, other)
+                                .is_ok()
+                };
+                if !others.iter().all(&mut apart) {
                     options.pinned.push(load.access.inst);
                 }
             }
@@ -88,7 +95,23 @@ impl Draft {
     fn rewritten(mut self, cx: &Context, nest: &mut Nest, which: Flatten) -> Result<Draft, Reason> {
         let form = &mut nest.form;
         let flattened = flatten(form, &mut self.body, which);
-        let memory = Memory::new(form, &[], &self.body);
+        let mut memory = Memory::new(form, &[], &self.body);
+        if cx.config.allows(Transform::Interchange) && nest.weights.len() > 1 {
+            let mut renumbered = Schedule::default();
+            renumbered.renumbering = interchange(form, &mut self.body, &memory, &mut self.proof);
+            if !renumbered.renumbering.is_empty() {
+                self.transforms.insert(Transform::Interchange);
+                self.body = replicate(
+                    form,
+                    cx.target,
+                    &self.proof.apart,
+                    &[],
+                    &renumbered,
+                    &self.body,
+                )?;
+                memory = Memory::new(form, &[], &self.body);
+            }
+        }
         let promoted = promote(form, &mut self.body, &memory, &mut self.proof, cx.config);
         self.transforms.extend(promoted.iter());
         if flattened || promoted != Transforms::default() {
@@ -127,7 +150,7 @@ fn schedule(cx: &Context, nest: &mut Nest, mut draft: Draft, complete: bool) -> 
         state: &draft.state,
         proof: draft.proof.clone(),
         schedule: Schedule::default(),
-        transforms: draft.transforms,
+
         declined: Vec::new(),
         alignment: None,
         complete,
@@ -138,12 +161,26 @@ fn schedule(cx: &Context, nest: &mut Nest, mut draft: Draft, complete: bool) -> 
     let Scheduler {
         proof,
         schedule,
-        transforms,
         declined,
         alignment,
         ..
     } = scheduler;
-    (draft.proof, draft.transforms) = (proof, transforms);
+    draft.proof = proof;
+    each_item(&draft.body, &mut |item| {
+        if let Item::Loop(l) = item {
+            let shape = schedule.steps(l.level)[0];
+            let [lanes, copies] = match l.body.iter().any(Item::has_loop) {
+                true => [Transform::VectorizeOuter, Transform::Jam],
+                false => [Transform::Vectorize, Transform::Unroll],
+            };
+            draft.transforms.extend(
+                (shape.lanes > 1)
+                    .then_some(lanes)
+                    .into_iter()
+                    .chain((shape.copies > 1).then_some(copies)),
+            );
+        }
+    });
     Scheduled {
         draft,
         schedule,
@@ -205,7 +242,7 @@ pub(super) fn version(
     options: &Options,
     role: Role,
 ) -> Result<Planned, Reason> {
-    let (mut nest, proof) = lift_and_separate(cx, root, options)?;
+    let (mut nest, proof) = lift_and_separate(cx, root, options, role)?;
     let mut draft = Draft {
         body: std::mem::take(&mut nest.body),
         proof,
@@ -220,7 +257,8 @@ pub(super) fn version(
         cost::per_iteration(&nest.form, root, &work_of)
     });
     let is_nest = nest.weights.len() > 1;
-    let complete = is_nest || role == Role::Main && nest.splits.in_sequence;
+    let complete =
+        is_nest || role == Role::Main && (nest.splits.in_sequence || draft.proof.apart.splits);
     let Scheduled {
         draft,
         schedule,
@@ -241,6 +279,18 @@ pub(super) fn version(
             }
         }
     };
+    // An inner loop's own guard sees each row's addresses, where the nest's sees only all rows'.
+    let blocked = declined
+        .iter()
+        .find(|d| matches!(d, (Transform::Vectorize, Reason::Dependence(..))));
+    if let Some(&(_, reason)) = blocked.filter(|_| {
+        is_nest
+            && ![Transform::VectorizeOuter, Transform::Jam]
+                .iter()
+                .any(|&t| draft.transforms.contains(t))
+    }) {
+        return Err(reason);
+    }
     let Nest {
         mut form,
         known,
@@ -305,7 +355,9 @@ pub(super) fn version(
             && !transforms.contains(Transform::RemoveChecks)
         {
             return Err(Reason::NoCountedExit);
-        } else if original.is_some_and(|original| cycles > PROFITABLE * original) {
+        } else if original.is_some_and(|original| cycles > PROFITABLE * original)
+            && !transforms.contains(Transform::Promote)
+        {
             return Err(Reason::Unprofitable);
         }
     }
@@ -315,12 +367,6 @@ pub(super) fn version(
         Transform::FastLoop
     });
     transforms.insert(Transform::FastLoop);
-    transforms.extend(
-        levels
-            .last()
-            .filter(|shape| shape.copies > 1)
-            .map(|_| Transform::Unroll),
-    );
     let mut size = form.inputs(&items).len();
     each_item(&items, &mut |_| size += 1);
     let fragile = fragile || apart.tests > 0;
@@ -341,6 +387,7 @@ pub(super) fn version(
         version,
         splits,
         alignment,
+        stops: apart.splits,
     })
 }
 

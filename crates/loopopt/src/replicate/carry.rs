@@ -13,13 +13,16 @@ use smallvec::{SmallVec, smallvec};
 struct Held {
     /// The value: one scalar, or vectors if the lanes of an outer level differ in it.
     value: Parts,
-    /// What a reduction has collected in the lanes of this level.
+    /// Lanes of this level that combine to a reduction's value, and replace `value`.
     partial: Option<Node>,
 }
 
 /// The phis of one loop.
 pub(super) struct Carry {
+    /// For each phi, how it is a reduction that nothing in the loop reads.
     pub reductions: Vec<Option<Reduction>>,
+    /// For each phi, how it is one whose every value is needed.
+    pub scans: Vec<Option<Reduction>>,
     /// By outer instance, then by phi.
     held: Vec<Vec<Held>>,
 }
@@ -48,7 +51,7 @@ impl Replicator<'_> {
         outer: &[Id],
         is_wide: bool,
     ) -> Result<Carry, Reason> {
-        let reductions = if is_wide && self.lanes.is_none() {
+        let found = if is_wide && self.lanes.is_none() {
             reductions(self.form, l)
         } else {
             vec![None; l.phis.len()]
@@ -63,7 +66,17 @@ impl Replicator<'_> {
             };
             held.push(l.phis.iter().map(start).collect::<Result<_, Reason>>()?);
         }
-        Ok(Carry { reductions, held })
+        let [reductions, scans] = [false, true].map(|is_read| {
+            found
+                .iter()
+                .map(|r| r.filter(|r| r.is_read == is_read))
+                .collect()
+        });
+        Ok(Carry {
+            reductions,
+            scans,
+            held,
+        })
     }
 
     pub(super) fn end_carry(
@@ -84,8 +97,7 @@ impl Replicator<'_> {
     /// Folds the lanes of a reduction into its scalar.
     fn settle(&mut self, held: &mut Held, reduction: Option<Reduction>) -> Result<(), Reason> {
         if let Some((vector, Reduction { opcode, .. })) = held.partial.take().zip(reduction) {
-            let folded = self.fold_lanes(opcode, vector)?;
-            held.value[0] = self.form.binary(opcode, held.value[0], folded);
+            held.value[0] = self.fold_lanes(opcode, vector)?;
         }
         Ok(())
     }
@@ -195,8 +207,14 @@ impl Replicator<'_> {
             (Some(_), Some(vector)) => smallvec![vector],
             (Some(reduction), None) => {
                 let ty = self.form.ty(held.value[0]);
-                let nothing = self.form.int(ty, identity(reduction.opcode, ty));
-                smallvec![self.splat(nothing)?]
+                let nothing = self.lane_constants(ty, |_| identity(reduction.opcode, ty))?;
+                let is_nothing =
+                    self.form.as_const(held.value[0]) == Some(identity(reduction.opcode, ty));
+                smallvec![if is_nothing {
+                    nothing
+                } else {
+                    self.insert(nothing, held.value[0], 0)?
+                }]
             }
         })
     }
@@ -210,17 +228,45 @@ impl Replicator<'_> {
         lanes: u32,
         copies: &[Id],
     ) -> Result<(), Reason> {
-        if let Some(Reduction { opcode, operand }) = reduction {
+        if let Some(
+            reduction @ Reduction {
+                opcode, operand, ..
+            },
+        ) = reduction
+        {
             let mut operands = Vec::new();
-            for &id in copies {
-                match lanes {
-                    1 => operands.push(self.scalar(id, operand)),
-                    _ => operands.extend(self.reduced(id, opcode, operand)?),
+            for (later, &id) in copies.iter().rev().enumerate() {
+                let later = later as u32 * lanes;
+                if lanes == 1 {
+                    let operand = self.scalar(id, operand);
+                    operands.push(self.form.binary_imm(
+                        Opcode::Imul,
+                        operand,
+                        reduction.weight(later),
+                    ));
+                } else if reduction.factor == 1 {
+                    operands.extend(self.reduced(id, opcode, operand)?);
+                } else {
+                    operands.extend(self.weighted(id, reduction, later)?);
                 }
             }
+            operands.reverse();
             // One accumulator is enough, since the copies meet in a tree before they reach it.
             let collected = self.tree(opcode, operands)?;
-            new[0].next = self.combine(opcode, new[0].node, collected)?;
+            let mut so_far = new[0].node;
+            if reduction.factor != 1 {
+                let weight = self.form.int(
+                    self.form.ty(operand),
+                    reduction.weight(lanes * copies.len() as u32),
+                );
+                let weight = if lanes == 1 {
+                    weight
+                } else {
+                    self.splat(weight)?
+                };
+                so_far = self.combine(Opcode::Imul, so_far, weight)?;
+            }
+            new[0].next = self.combine(opcode, so_far, collected)?;
         }
         match (lanes, reduction) {
             (1, _) => held.value = new.iter().map(|phi| phi.last).collect(),

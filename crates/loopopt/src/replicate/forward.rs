@@ -1,6 +1,6 @@
 //! A list of items under construction that drops repeated loads and overwritten stores.
 
-use crate::form::{Access, Form, Item, Levels, Node};
+use crate::form::{Access, Form, Item, Levels, Loop, Node, each_item};
 use crate::memory::{Apart, known_overlap, may_alias};
 
 /// How many accesses back a value is looked for. More would only spill.
@@ -74,6 +74,25 @@ impl Sequence {
             self.known.remove(0);
         }
         self.known.push((access, value));
+    }
+
+    /// Appends a loop. Stores that it cannot read stay unseen.
+    pub fn push_loop(&mut self, form: &mut Form, apart: &Apart, l: Loop) {
+        each_item(&l.body, &mut |item| {
+            if item.is_barrier() {
+                self.unseen.clear();
+            }
+            if let Some(access) = item.access() {
+                let untouched = |other: &Access| {
+                    !access.volatile
+                        && (apart.contains(access, other) || !may_alias(form, access, other))
+                };
+                self.unseen.retain(|(store, _)| untouched(store));
+                // A load costs less than a register that is held through the loop.
+                self.known.clear();
+            }
+        });
+        self.items.push(Some(Item::Loop(l)));
     }
 
     /// Appends an item that is no access itself.

@@ -31,6 +31,8 @@ pub(crate) type Steps = SmallVec<[Shape; 4]>;
 #[derive(Clone, Default)]
 pub(crate) struct Schedule {
     levels: Vec<Steps>,
+    /// Levels that affines name by an old number, each with its new one.
+    pub renumbering: Vec<(Level, Level)>,
 }
 
 impl Shape {
@@ -68,6 +70,7 @@ impl Schedule {
                 .iter()
                 .map(|steps| steps.iter().take(1).copied().collect())
                 .collect(),
+            renumbering: Vec::new(),
         }
     }
 }
@@ -97,6 +100,8 @@ struct Replicator<'a> {
     open: Levels,
     /// Inside a step for what a wider one left over, where jamming would only add code.
     leftover: bool,
+    /// The innermost loop that is being rebuilt, and its copies.
+    unrolled: Option<(Level, u32)>,
 }
 
 /// `items` under `schedule`.
@@ -119,6 +124,7 @@ pub(crate) fn replicate(
         lanes: None,
         open: Level::ROOT.bit(),
         leftover: false,
+        unrolled: None,
     };
     let mut out = Sequence::default();
     replicator.items(items, &[0], &mut out)?;
@@ -187,11 +193,14 @@ impl Replicator<'_> {
                     .copied()
                     .unwrap_or(node),
                 _ => {
-                    let shifts = &self.instances[id].shifts;
+                    let (shifts, renumbering) =
+                        (&self.instances[id].shifts, &self.schedule.renumbering);
                     self.form.map_affine(node, |x, a| {
                         shifts
                             .iter()
-                            .fold(a.clone(), |a, &(level, by)| a.shift(x, level, by))
+                            .fold(a.renumbered(renumbering), |a, &(level, by)| {
+                                a.shift(x, level, by)
+                            })
                     })
                 }
             };
@@ -311,22 +320,27 @@ impl Replicator<'_> {
             }
             self.leftover |= after.is_some() && shape.lanes == 1;
             self.open |= l.level.bit();
+            self.unrolled = (!has_loops).then_some((l.level, shape.copies));
             let mut body = Sequence::default();
             let phis = self.pass(l, outer, shape, &mut carry, was_open, &mut body)?;
-            (self.open, self.leftover) = (was_open, was_leftover);
+            (self.open, self.leftover, self.unrolled) = (was_open, was_leftover, None);
             if shape.lanes > 1 {
                 self.lanes = None;
             }
             let runs = left.is_some() || after.is_none() && l.runs && width == 1;
-            out.push(Item::Loop(Loop {
-                level: l.level,
-                count,
-                width,
-                after,
-                runs,
-                phis,
-                body: body.finish(),
-            }));
+            out.push_loop(
+                self.form,
+                self.apart,
+                Loop {
+                    level: l.level,
+                    count,
+                    width,
+                    after,
+                    runs,
+                    phis,
+                    body: body.finish(),
+                },
+            );
             after = Some(width);
         }
         self.end_carry(l, outer, carry)

@@ -3,11 +3,22 @@
 use crate::form::{Form, Loop, Node, NodeSet, Range, is_word};
 use cranelift_codegen::ir::{Opcode, Type};
 
-/// A phi whose next value is `phi opcode operand`, and that nothing else in the loop reads.
+/// A phi whose next value is `phi * factor` combined with `operand` by `opcode`.
 #[derive(Clone, Copy)]
 pub(crate) struct Reduction {
     pub opcode: Opcode,
     pub operand: Node,
+    /// Other than 1 only in a sum, which is then a polynomial, as many hashes are.
+    pub factor: i64,
+    /// The loop reads the values on the way, so that this is a scan.
+    pub is_read: bool,
+}
+
+impl Reduction {
+    /// What a value is multiplied by in `iterations`.
+    pub fn weight(&self, iterations: u32) -> i64 {
+        self.factor.wrapping_pow(iterations)
+    }
 }
 
 /// The value that `opcode` ignores.
@@ -33,7 +44,7 @@ pub(crate) fn reductions(form: &mut Form, l: &Loop) -> Vec<Option<Reduction>> {
             .iter()
             .enumerate()
             .any(|(j, other)| i != j && form.uses(other.next, phi.node));
-        if others || read.contains(&phi.node) || !is_word(form.ty(phi.node)) {
+        if !is_word(form.ty(phi.node)) {
             return None;
         }
         let (mut nodes, mut chain) = (Vec::new(), NodeSet::new());
@@ -55,10 +66,22 @@ pub(crate) fn reductions(form: &mut Form, l: &Loop) -> Vec<Option<Reduction>> {
             opcode: None,
             budget: 64,
         };
-        let operand = found.operand(phi.next)??;
+        let is_read = others || read.contains(&phi.node);
+        if let Some(operand) = found.operand(phi.next).flatten() {
+            return Some(Reduction {
+                opcode: found.opcode?,
+                operand,
+                factor: 1,
+                is_read,
+            });
+        }
+        found.budget = 64;
+        let (factor, operand) = found.linear(phi.next).filter(|_| !is_read)?;
         Some(Reduction {
-            opcode: found.opcode?,
+            opcode: Opcode::Iadd,
             operand,
+            factor,
+            is_read,
         })
     };
     l.phis.iter().enumerate().map(reduction).collect()
@@ -74,6 +97,41 @@ struct Chain<'a> {
 }
 
 impl Chain<'_> {
+    /// `node` as a constant multiple of the phi plus a value that does not depend on it.
+    fn linear(&mut self, node: Node) -> Option<(i64, Node)> {
+        let ty = self.form.ty(node);
+        if node == self.phi {
+            return Some((1, self.form.int(ty, 0)));
+        } else if !self.nodes.contains(node) {
+            return Some((0, node));
+        }
+        self.budget = self.budget.checked_sub(1)?;
+        let op = self
+            .form
+            .as_op(node)
+            .filter(|op| op.args.len() == 2 && is_word(ty))?
+            .clone();
+        let by = self.form.as_const(op.args[1]);
+        let scale = match op.opcode {
+            Opcode::Imul => by?,
+            Opcode::Ishl => 1 << (by? as u32 & (ty.bits() - 1)),
+            Opcode::Iadd | Opcode::Isub => {
+                let (a, b) = (self.linear(op.args[0])?, self.linear(op.args[1])?);
+                let factor = if op.opcode == Opcode::Iadd {
+                    a.0.wrapping_add(b.0)
+                } else {
+                    a.0.wrapping_sub(b.0)
+                };
+                return Some((factor, self.form.binary(op.opcode, a.1, b.1)));
+            }
+            _ => return None,
+        };
+        let (factor, rest) = self.linear(op.args[0])?;
+        Some((
+            factor.wrapping_mul(scale),
+            self.form.binary_imm(Opcode::Imul, rest, scale),
+        ))
+    }
     /// What `node` combines with the phi: `Some(None)` if nothing, `None` if it is no such node.
     fn operand(&mut self, node: Node) -> Option<Option<Node>> {
         use Opcode::*;

@@ -1,10 +1,12 @@
-//! Rewrites of the form that keep its loops as they are.
+//! Rewrites of the form, ahead of its schedule.
 //!
 //! Each turns some results into copies of other nodes. Replicating the form then rebuilds what
 //! stands on them, so that it folds again.
 
 mod flatten;
+mod interchange;
 mod promote;
 
 pub(crate) use flatten::{Flatten, flatten};
+pub(crate) use interchange::interchange;
 pub(crate) use promote::promote;

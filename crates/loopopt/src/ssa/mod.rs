@@ -2,6 +2,7 @@
 
 mod clean;
 mod close;
+mod prune;
 mod spectre;
 mod structure;
 #[cfg(test)]
@@ -9,6 +10,7 @@ mod tests;
 
 pub(crate) use clean::{clean, constant, is_pure};
 pub(crate) use close::close_loops;
+pub(crate) use prune::prune_params;
 pub(crate) use spectre::guard_conditions;
 pub(crate) use structure::Structure;
 

@@ -24,6 +24,9 @@ pub(crate) struct Target {
     pub max_scale: i64,
     /// The largest offset that an address holds.
     pub max_offset: i64,
+    /// Float vectors have to be loaded as integers. Cranelift would fold the load into a comparison
+    /// that faults unless the address is aligned.
+    pub loads_floats_as_integers: bool,
     pub extend: u32,
     pub multiply: u32,
     pub divide: u32,
@@ -50,6 +53,7 @@ const CONSERVATIVE: Target = Target {
     vector_registers: 16,
     max_scale: 0,
     max_offset: 255,
+    loads_floats_as_integers: false,
     extend: 1,
     multiply: 1,
     divide: 10,

@@ -6,7 +6,8 @@
 
 use super::{Id, Parts, Replicator, vector_of};
 use crate::Reason;
-use crate::form::{Access, Imm, Item, Node, Op, Range, Way, copy_flags};
+use crate::form::{Access, Item, Node, Range, Way, copy_flags};
+use crate::memory::may_alias;
 use crate::replicate::Sequence;
 use crate::target::Shuffle;
 use cranelift_codegen::ir::{Endianness, Opcode, Type, types};
@@ -54,18 +55,31 @@ impl Replicator<'_> {
             return Err(Reason::Instruction(access.inst, opcode));
         }
         vector_of(access.ty)?;
+        if self.apart.serial.contains(&access.id) {
+            let is_serial = |item: &&Item| {
+                item.access()
+                    .is_some_and(|access| self.apart.serial.contains(&access.id))
+            };
+            if items.get(at + 1).filter(is_serial).is_some() {
+                return Ok(());
+            }
+            let first = at + 1 - items[..=at].iter().rev().take_while(is_serial).count();
+            return self.scatter(id, &items[first..=at], out);
+        }
         match (item, self.record(items, at)) {
             (&Item::Load { result, .. }, record) => {
                 let parts = match record {
                     Some(record) => self.load_field(id, &record, at, out)?,
-                    None => self.gather(id, access, out)?,
+                    None => match self.transposed(id, access, items, out)? {
+                        Some(parts) => parts,
+                        None => self.gather(id, access, out)?,
+                    },
                 };
                 self.bind_vector(id, result, parts);
             }
             (_, Some(record)) if record.fields.iter().any(|field| field.1 > at) => {}
             (_, Some(record)) => self.store_record(id, &record, out)?,
-            (&Item::Store { value, .. }, None) => self.scatter(id, access, value, out)?,
-            _ => {}
+            (_, None) => self.scatter(id, &items[at..=at], out)?,
         }
         Ok(())
     }
@@ -404,10 +418,7 @@ impl Replicator<'_> {
             let part = match (lane % ty.lane_count(), parts.last()) {
                 (index @ 1.., Some(&part)) => {
                     parts.pop();
-                    self.checked(
-                        Op::new(Opcode::Insertlane, Imm::Lane(index as u8), &[part, loaded]),
-                        ty,
-                    )?
+                    self.insert(part, loaded, index)?
                 }
                 _ => self.first_lane(loaded)?,
             };
@@ -416,21 +427,74 @@ impl Replicator<'_> {
         Ok(parts)
     }
 
-    /// Stores each lane by itself.
-    fn scatter(
+    /// The lanes of a load whose lanes are rows, from a square block that the copies of the inner
+    /// loop share: each row is loaded whole, and the block is transposed.
+    fn transposed(
         &mut self,
         id: Id,
         access: &Access,
-        value: Node,
+        items: &[Item],
         out: &mut Sequence,
-    ) -> Result<(), Reason> {
-        let (parts, per_part) = (self.vector(id, value, access.ty)?, 16 / access.ty.bytes());
+    ) -> Result<Option<Parts>, Reason> {
+        let (ty, size) = (vector_of(access.ty)?, access.bytes());
+        let side = ty.lane_count();
+        let Some((inner, _)) = self.unrolled.filter(|&(_, copies)| {
+            side <= 4 && copies % side == 0 && self.lanes().count % side == 0
+        }) else {
+            return Ok(None);
+        };
+        let along = self
+            .form
+            .affine(access.addr)
+            .and_then(|addr| addr.const_stride(&self.form.exprs, inner));
+        let clobbers = |item: &Item| matches!(item, Item::Store { access: store, .. } if !self.apart.contains(access, store) && may_alias(self.form, access, store));
+        if along != Some(size) || items.iter().any(clobbers) {
+            return Ok(None);
+        }
+        let column = self.instances[id]
+            .shifts
+            .iter()
+            .find(|s| s.0 == inner)
+            .map_or(0, |s| s.1)
+            % i64::from(side);
+        let mut rows = Parts::new();
         for lane in 0..self.lanes().count {
-            let (value, access) = (
-                self.extract(parts[(lane / per_part) as usize], lane % per_part)?,
-                self.lane_access(id, access, lane),
-            );
-            out.store(self.form, self.apart, access, value);
+            let row = self.lane_access(id, access, lane).map(|node| {
+                self.form
+                    .map_affine(node, |x, a| a.shift(x, inner, -column))
+            });
+            let row = Access {
+                ty,
+                flags: copy_flags(row.flags, false),
+                ..row
+            };
+            if row
+                .spectre
+                .is_some_and(|spectre| spectre.offset(self.form, &row).is_none())
+            {
+                return Ok(None);
+            }
+            rows.push(out.load(self.form, self.apart, row, self.open));
+        }
+        self.deinterleave(rows, side as usize, column as usize)
+            .map(Some)
+    }
+
+    /// Makes `stores` for one iteration after the other.
+    fn scatter(&mut self, id: Id, stores: &[Item], out: &mut Sequence) -> Result<(), Reason> {
+        for iteration in 0..self.lanes().count {
+            let lane = self.lanes().iteration(iteration) as u32;
+            for store in stores {
+                if let Item::Store { value, access } = store {
+                    let (parts, per_part) =
+                        (self.vector(id, *value, access.ty)?, 16 / access.ty.bytes());
+                    let (value, access) = (
+                        self.extract(parts[(lane / per_part) as usize], lane % per_part)?,
+                        self.lane_access(id, access, lane),
+                    );
+                    out.store(self.form, self.apart, access, value);
+                }
+            }
         }
         Ok(())
     }

@@ -205,11 +205,37 @@ impl Replicator<'_> {
         }
     }
 
+    /// `c ? x + y : x` as `x + (c ? y : 0)`, which takes one mask where a blend takes three.
+    fn masked_operand(&mut self, select: &Op) -> Option<Node> {
+        use Opcode::*;
+        let form = &mut *self.form;
+        [1, 2].into_iter().find_map(|changed| {
+            let (plain, op) = (
+                select.args[3 - changed],
+                form.as_op(select.args[changed])?.clone(),
+            );
+            let zero = form.int(form.ty(plain), 0);
+            (matches!(op.opcode, Iadd | Isub | Bor | Bxor) && op.args[0] == plain && plain != zero)
+                .then_some(())?;
+            let masked = if changed == 1 {
+                form.select(select.args[0], op.args[1], zero)
+            } else {
+                form.select(select.args[0], zero, op.args[1])
+            };
+            let other = form.binary(op.opcode, plain, masked);
+            let range = form.range(plain).hull(form.range(select.args[changed]));
+            (bits_for(form.range(other)) <= bits_for(range)).then_some(other)
+        })
+    }
+
     /// `node` in operations that vectors have, if `op` is none of them.
     pub(super) fn respelt(&mut self, node: Node, op: &Op) -> Option<Node> {
         use Opcode::*;
         let form = &mut *self.form;
         let (ty, x) = (form.ty(node), *op.args.first()?);
+        if op.opcode == Select {
+            return self.masked_operand(op).map(|other| self.track(other));
+        }
         let (bits, c) = (i64::from(ty.bits()), form.as_const(*op.args.get(1)?)?);
         let other = match op.opcode {
             Rotl | Rotr => {

@@ -4,7 +4,7 @@ use super::resize::bits_for;
 use super::{Id, Parts, Replicator, Want, int_lane, vector_of};
 use crate::Reason;
 use crate::form::{Def, Imm, Node, Op, Range};
-use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::{Opcode, types};
 use smallvec::smallvec;
 
@@ -47,17 +47,21 @@ impl Replicator<'_> {
         let full = self.form.ty(node).bits();
         let bits = match self.form.def(node).clone() {
             Def::Affine(_) => 8,
-            Def::Op(op) if self.form.ty(node).is_int() => match (op.opcode, self.idiom(node)) {
-                (_, Some(idiom)) => idiom.bits(),
-                (Opcode::Icmp | Opcode::Fcmp, _) => return self.compare_bits(&op),
-                (Opcode::Select, _) => self
-                    .floor(op.args[1])
-                    .max(self.floor(op.args[2]))
-                    .max(self.floor(op.args[0])),
-                _ => op.args.iter().fold(self.needs(&op, full), |bits, &arg| {
-                    bits.max(self.floor(arg))
-                }),
-            },
+            Def::Op(op)
+                if self.form.ty(node).is_int() && !self.lanes().scans.contains_key(&node) =>
+            {
+                match (op.opcode, self.idiom(node)) {
+                    (_, Some(idiom)) => idiom.bits(),
+                    (Opcode::Icmp | Opcode::Fcmp, _) => return self.compare_bits(&op),
+                    (Opcode::Select, _) => self
+                        .floor(op.args[1])
+                        .max(self.floor(op.args[2]))
+                        .max(self.floor(op.args[0])),
+                    _ => op.args.iter().fold(self.needs(&op, full), |bits, &arg| {
+                        bits.max(self.floor(arg))
+                    }),
+                }
+            }
             _ => full,
         };
         let bits = if self.form.is_bool(node) {
@@ -322,6 +326,14 @@ impl Replicator<'_> {
     }
 
     fn compare(&mut self, id: Id, mut op: Op) -> Result<Parts, Reason> {
+        // Cranelift finds minima and maxima only behind `<`.
+        if op.imm == Imm::Float(FloatCC::GreaterThan) {
+            op = Op::new(
+                op.opcode,
+                Imm::Float(FloatCC::LessThan),
+                &[op.args[1], op.args[0]],
+            );
+        }
         let (a, b) = (op.args[0], op.args[1]);
         let mut lane = self.form.ty(a);
         vector_of(lane)?;

@@ -13,6 +13,7 @@ mod reduce;
 mod resize;
 
 use super::carry::Carry;
+use super::reduction::Reduction;
 use super::{Id, Replicator};
 use crate::Reason;
 use crate::form::{Def, Form, Item, Level, Loop, Node, NodeSet, Phi, each_item, is_word};
@@ -46,6 +47,8 @@ pub(super) struct Lanes {
     divergent: NodeSet,
     /// The next value of each phi that is not a reduction.
     nexts: FxHashMap<Node, Node>,
+    /// The next value of each scan, with its phi.
+    scans: FxHashMap<Node, (Node, Reduction)>,
     /// Phis whose lanes are being worked out. To meet one again is to find a recurrence.
     pending: Vec<Node>,
     floors: FxHashMap<Node, u32>,
@@ -135,9 +138,20 @@ impl Lanes {
             divergent: divergent(
                 form,
                 l,
-                carry.reductions.iter().flatten().map(|r| r.operand),
+                carry
+                    .reductions
+                    .iter()
+                    .chain(&carry.scans)
+                    .flatten()
+                    .map(|r| r.operand),
             ),
             nexts,
+            scans: l
+                .phis
+                .iter()
+                .zip(&carry.scans)
+                .filter_map(|(phi, scan)| Some((phi.next, (phi.node, (*scan)?))))
+                .collect(),
             pending: Vec::new(),
             floors: FxHashMap::default(),
             depth: 0,
@@ -259,8 +273,20 @@ impl Replicator<'_> {
             }
             match this.form.def(node).clone() {
                 Def::Affine(_) => this.counter(id, node, lane),
-                Def::Op(op) if lane.is_int() => this.integer(id, node, &op, lane.bits()),
-                Def::Op(op) => this.float(id, &op, lane),
+                Def::Op(_)
+                    if this.lanes().scans.contains_key(&node) && lane == this.form.ty(node) =>
+                {
+                    let (phi, scan) = this.lanes().scans[&node];
+                    let before = this.instances[id]
+                        .vectors
+                        .get(&(phi, Want::Before))
+                        .ok_or(Reason::Recurrence)?;
+                    this.scan(id, scan, before[0])
+                }
+                Def::Op(op) if lane.is_int() && !this.lanes().scans.contains_key(&node) => {
+                    this.integer(id, node, &op, lane.bits())
+                }
+                Def::Op(op) if lane.is_float() => this.float(id, &op, lane),
                 _ if lane == this.form.ty(node) => this.result(id, node),
                 _ => {
                     let whole = this.vector(id, node, this.form.ty(node))?;

@@ -84,7 +84,7 @@ impl Replicator<'_> {
         self.make(opcode, vector_of(lane)?, &[scalar])
     }
 
-    pub(super) fn lane_constants(
+    pub(in crate::replicate) fn lane_constants(
         &mut self,
         lane: Type,
         value: impl Fn(usize) -> i64,
@@ -112,6 +112,18 @@ impl Replicator<'_> {
             types::I8X16,
         )?;
         Ok(self.cast(bytes, self.form.ty(a)))
+    }
+
+    pub(in crate::replicate) fn insert(
+        &mut self,
+        vector: Node,
+        scalar: Node,
+        lane: u32,
+    ) -> Result<Node, Reason> {
+        self.checked(
+            Op::new(Opcode::Insertlane, Imm::Lane(lane as u8), &[vector, scalar]),
+            self.form.ty(vector),
+        )
     }
 
     pub(super) fn extract(&mut self, vector: Node, lane: u32) -> Result<Node, Reason> {

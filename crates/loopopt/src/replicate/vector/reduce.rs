@@ -5,7 +5,7 @@ use super::resize::bits_for;
 use super::{Id, Parts, Replicator, int_lane, vector_of};
 use crate::Reason;
 use crate::form::{Node, Range};
-use crate::replicate::reduction::identity;
+use crate::replicate::reduction::{Reduction, identity};
 use crate::target::Shuffle;
 use cranelift_codegen::ir::{Opcode, types};
 use smallvec::smallvec;
@@ -35,6 +35,64 @@ impl Replicator<'_> {
         Ok(smallvec![
             self.lanewise(Opcode::Bitselect, &[used, parts[0], nothing])?
         ])
+    }
+
+    /// The same for a polynomial, when `later` iterations of the pass follow the instance's.
+    pub(in crate::replicate) fn weighted(
+        &mut self,
+        id: Id,
+        reduction: Reduction,
+        later: u32,
+    ) -> Result<Parts, Reason> {
+        let (ty, count) = (self.form.ty(reduction.operand), self.lanes().count);
+        let weight = |lane| {
+            if lane < count {
+                reduction.weight(later + count - 1 - self.lanes().iteration(lane) as u32)
+            } else {
+                0
+            }
+        };
+        let weights: Vec<i64> = (0..count.max(16)).map(weight).collect();
+        let parts = self.vector(id, reduction.operand, ty)?;
+        let weigh = |(&part, weights): (&Node, &[i64])| {
+            let weights = self.lane_constants(ty, |i| weights[i])?;
+            self.lanewise(Opcode::Imul, &[part, weights])
+        };
+        parts
+            .iter()
+            .zip(weights.chunks(16 / ty.bytes() as usize))
+            .map(weigh)
+            .collect()
+    }
+
+    /// Each lane's operand combined with all before it, given the last part of the pass before.
+    pub(super) fn scan(
+        &mut self,
+        id: Id,
+        Reduction {
+            opcode, operand, ..
+        }: Reduction,
+        mut before: Node,
+    ) -> Result<Parts, Reason> {
+        let ty = self.form.ty(operand);
+        let (size, per_part) = (ty.bytes() as usize, 16 / ty.bytes() as usize);
+        let used = per_part.min(self.lanes().count as usize);
+        let nothing = self.lane_constants(ty, |_| identity(opcode, ty))?;
+        let mut parts = self.vector(id, operand, ty)?;
+        for part in &mut parts {
+            for distance in (0..used.ilog2()).map(|step| 1 << step) {
+                let earlier = self.shuffle(
+                    nothing,
+                    *part,
+                    Shuffle::mask(size, |i| per_part + i - distance),
+                )?;
+                *part = self.lanewise(opcode, &[*part, earlier])?;
+            }
+            let carried = self.shuffle(before, before, Shuffle::mask(size, |_| used - 1))?;
+            before = self.lanewise(opcode, &[*part, carried])?;
+            *part = before;
+        }
+        Ok(parts)
     }
 
     fn narrow_sums(&mut self, id: Id, operand: Node) -> Result<Option<Parts>, Reason> {
