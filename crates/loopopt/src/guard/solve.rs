@@ -187,6 +187,15 @@ impl Guard {
     /// down to a multiple of `step`, a power of two that is at most `fewest`.
     pub fn finish(mut self, form: &mut Form, fewest: i64, step: u32) -> Result<Vec<Item>, Reason> {
         self.settle(form)?;
+        // What is left to test comes after the test of the count, which may imply it.
+        let least: Vec<_> = self
+            .limits
+            .iter()
+            .map(|&limit| form.exprs.offset(limit, -fewest))
+            .collect();
+        let mut pending = self.facts.split_off(self.tested_facts);
+        pending.retain(|&fact| !least.iter().any(|&spare| self.at_most(form, spare, fact)));
+        self.facts.extend(pending);
         let limits: Vec<_> = self
             .limits
             .iter()

@@ -208,6 +208,16 @@ impl Lifter<'_, '_> {
             }
             _ => {}
         }
+        if walk.mode == Mode::Finish && kind == Kind::Break && !walk.in_arm {
+            // The count is exact if this last test does not wrap either. An equality cannot.
+            let by_equality = self
+                .affine_comparison(cond, !when)
+                .is_some_and(|comparison| comparison.0 == IntCC::NotEqual);
+            let ends = known.is_some() || by_equality || self.margin(cond, !when).is_some();
+            return ends
+                .then_some(Err(Flow::Broke(exit)))
+                .ok_or(Reason::IrregularNest);
+        }
         let failure = kind == Kind::Leave && is_failure(self.cx.func, exit.0);
         let ends = kind == Kind::Break || kind == Kind::Leave && !failure && walk.l == self.root;
         if ends
@@ -217,8 +227,6 @@ impl Lifter<'_, '_> {
         {
             if kind == Kind::Leave {
                 self.nest.guard.require_exit(margin.clone());
-            } else if walk.mode == Mode::Finish {
-                return Ok(Err(Flow::Broke(exit)));
             } else if walk.exit.is_some() {
                 return Err(Reason::IrregularNest);
             } else {

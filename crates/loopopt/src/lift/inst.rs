@@ -1,7 +1,7 @@
 //! Lifts the instructions that do not branch.
 
 use super::{Lifter, MAX_CHAIN, MAX_INSTRUCTIONS};
-use crate::form::{Args, Def, Imm, Item, Level, Node, Op, is_word};
+use crate::form::{Affine, Args, Def, Imm, Item, Level, Node, Op, is_word};
 use crate::{Reason, Transform};
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, types};
 
@@ -100,6 +100,7 @@ impl Lifter<'_, '_> {
             _ if opcode.can_trap() => {
                 self.trap(Op::new(opcode, self.imm(inst)?, &args), inst, items)
             }
+            Ushr | Sshr => self.shift_index(&args, opcode == Sshr),
             Uextend | Sextend => self.extend_index(args[0], opcode == Sextend, inst),
             Select | Smin | Smax | Umin | Umax => self.settled_choice(inst, opcode, &args),
             _ => None,
@@ -162,6 +163,31 @@ impl Lifter<'_, '_> {
             && narrow.strides.iter().all(small);
         let wide = is_index.then(|| self.nest.guard.widen(form, &narrow, signed))??;
         Some(form.node(wide))
+    }
+
+    /// An index shifted right, as a recurrence, if each of its strides loses only zeros.
+    fn shift_index(&mut self, args: &[Node], signed: bool) -> Option<Node> {
+        let (form, guard) = (&mut self.nest.form, &mut self.nest.guard);
+        let ty = form.ty(args[0]);
+        let index = form
+            .affine(args[0])
+            .filter(|a| !a.is_invariant() && ty.bits() >= 32)?;
+        let by = form.as_const(args[1])? & i64::from(ty.bits() - 1);
+        let exact = |e| {
+            form.exprs.as_const(e).is_some_and(|c| {
+                c.unsigned_abs() <= MAX_INDEX_STRIDE && i64::from(c.trailing_zeros()) >= by
+            })
+        };
+        index.strides.iter().all(|s| exact(s.1)).then_some(())?;
+        let wide = guard.widen(form, &index, signed)?;
+        let base = form.invariant(wide.base);
+        let base = form.binary_imm(Opcode::Sshr, base, by);
+        let (base, x) = (form.affine(base)?.base, &mut form.exprs);
+        let strides = wide
+            .map(x, |x, e| x.constant(types::I64, x.constant_term(e) >> by))
+            .strides;
+        let shifted = Affine { base, strides }.map(x, |x, e| x.trunc(e, ty));
+        Some(form.node(shifted))
     }
 
     /// Declines the nest if `node` would be affine in a fast loop of the inner loop alone, as a

@@ -171,7 +171,8 @@ impl Memory {
             .copied()
             .collect();
         let inner = a.path.iter().filter(|&&l| l > level).count();
-        (addr.stride(level).is_some() || in_order && dimensions.len() == inner).then_some(())?;
+        (addr.stride(level).is_some() || in_order && a.run == b.run && dimensions.len() == inner)
+            .then_some(())?;
         // Each stride has to clear all that the smaller ones cover. Which are smaller is a guess.
         let degree = |e| {
             form.exprs

@@ -38,6 +38,8 @@ pub(super) struct Scheduler<'a> {
     pub alignment: Option<Inst>,
     /// The fast loop has to run all of the root's iterations that it may.
     pub complete: bool,
+    /// The instructions in one copy of each innermost loop that has lanes.
+    pub vector_sizes: Vec<(Level, u32)>,
 }
 
 /// How an outer loop and its neighbours are widened together.
@@ -229,6 +231,7 @@ impl Scheduler<'_> {
             let aligned = self.form.compare_imm(IntCC::Equal, low, 0);
             proof.guard.test(aligned, true);
         }
+        self.vector_sizes.push((l.level, body));
         (self.proof, self.alignment) = (proof, alignment.map(|stream| stream.1));
         self.set(l, steps);
         Ok(())
@@ -286,9 +289,14 @@ impl Scheduler<'_> {
             .iter()
             .map(|inner| cost::work(self.form, self.target, inner))
             .collect();
+        let vector_sizes = self
+            .vector_sizes
+            .iter()
+            .filter(|sized| below.iter().any(|inner| inner.level == sized.0));
         let size = works
             .iter()
             .map(|work| work.instructions - 2)
+            .chain(vector_sizes.map(|sized| sized.1))
             .max()
             .unwrap_or(1)
             .max(1);

@@ -154,6 +154,7 @@ fn schedule(cx: &Context, nest: &mut Nest, mut draft: Draft, complete: bool) -> 
         declined: Vec::new(),
         alignment: None,
         complete,
+        vector_sizes: Vec::new(),
     };
     loops_in(&draft.body)
         .into_iter()
@@ -270,7 +271,9 @@ pub(super) fn version(
             if let Role::Align(load) = role {
                 until_aligned(&mut nest, &mut draft, load).ok_or(Reason::EarlyExit)?;
             }
-            let draft = draft.rewritten(cx, &mut nest, Flatten::Cheap)?;
+            if role == Role::Unrolled {
+                draft = draft.rewritten(cx, &mut nest, Flatten::Cheap)?;
+            }
             Scheduled {
                 draft,
                 schedule: Schedule::default(),

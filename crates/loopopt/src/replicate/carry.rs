@@ -13,7 +13,7 @@ use smallvec::{SmallVec, smallvec};
 struct Held {
     /// The value: one scalar, or vectors if the lanes of an outer level differ in it.
     value: Parts,
-    /// Lanes of this level that combine to a reduction's value, and replace `value`.
+    /// What a reduction has collected besides, in the lanes of this level.
     partial: Option<Node>,
 }
 
@@ -97,7 +97,8 @@ impl Replicator<'_> {
     /// Folds the lanes of a reduction into its scalar.
     fn settle(&mut self, held: &mut Held, reduction: Option<Reduction>) -> Result<(), Reason> {
         if let Some((vector, Reduction { opcode, .. })) = held.partial.take().zip(reduction) {
-            held.value[0] = self.fold_lanes(opcode, vector)?;
+            let folded = self.fold_lanes(opcode, vector)?;
+            held.value[0] = self.form.binary(opcode, held.value[0], folded);
         }
         Ok(())
     }
@@ -208,13 +209,13 @@ impl Replicator<'_> {
             (Some(reduction), None) => {
                 let ty = self.form.ty(held.value[0]);
                 let nothing = self.lane_constants(ty, |_| identity(reduction.opcode, ty))?;
-                let is_nothing =
-                    self.form.as_const(held.value[0]) == Some(identity(reduction.opcode, ty));
-                smallvec![if is_nothing {
-                    nothing
-                } else {
-                    self.insert(nothing, held.value[0], 0)?
-                }]
+                // A polynomial multiplies its start too. Any other start waits outside the lanes, where
+                // it does not hold up the loop.
+                if reduction.factor == 1 {
+                    return Ok(smallvec![nothing]);
+                }
+                let start = std::mem::replace(&mut held.value[0], self.form.int(ty, 0));
+                smallvec![self.insert(nothing, start, 0)?]
             }
         })
     }
@@ -252,7 +253,17 @@ impl Replicator<'_> {
             }
             operands.reverse();
             // One accumulator is enough, since the copies meet in a tree before they reach it.
-            let collected = self.tree(opcode, operands)?;
+            let negated: Option<Vec<Node>> = operands
+                .iter()
+                .map(|&n| self.form.args_of(n, Opcode::Ineg).map(|[n]| n))
+                .collect();
+            let negated = negated.filter(|_| opcode == Opcode::Iadd);
+            let last = if negated.is_some() {
+                Opcode::Isub
+            } else {
+                opcode
+            };
+            let collected = self.tree(opcode, negated.unwrap_or(operands))?;
             let mut so_far = new[0].node;
             if reduction.factor != 1 {
                 let weight = self.form.int(
@@ -266,7 +277,7 @@ impl Replicator<'_> {
                 };
                 so_far = self.combine(Opcode::Imul, so_far, weight)?;
             }
-            new[0].next = self.combine(opcode, so_far, collected)?;
+            new[0].next = self.combine(last, so_far, collected)?;
         }
         match (lanes, reduction) {
             (1, _) => held.value = new.iter().map(|phi| phi.last).collect(),

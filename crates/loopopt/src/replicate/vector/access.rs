@@ -102,7 +102,7 @@ impl Replicator<'_> {
         let state = self.state;
         if state
             .iter()
-            .any(|&param| self.diverges(param) && self.form.affine(param).is_none())
+            .any(|&param| self.form.varies(param) != 0 && self.form.affine(param).is_none())
         {
             return Err(Reason::Recurrence);
         }
