@@ -5,16 +5,20 @@
 use crate::Embedder;
 use crate::expand::price;
 use crate::ssa::{defining_block, edges, exception_contexts, is_pure};
-use clif_scev::{Loop, LoopForest, Scev};
+use clif_scev::{Exprs, Kind, Loop, LoopForest, Scev};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::flowgraph::ControlFlowGraph;
-use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Value, ValueDef};
+use cranelift_codegen::ir::{Block, BlockCall, Function, Inst, Opcode, Value, ValueDef};
 use rustc_hash::FxHashSet;
+use smallvec::{SmallVec, smallvec};
 use std::cell::OnceCell;
 use std::iter::successors;
 
 /// The iterations that a loop is taken to run when nothing says otherwise.
 pub(super) const ASSUMED_TRIPS: u64 = 16;
+
+/// A value that is computed from more values of its loop than this counts as having no formula.
+const MAX_SLICE: usize = 96;
 
 /// A place where a value is read after its loop.
 #[derive(Clone, Copy)]
@@ -27,57 +31,65 @@ pub(super) struct Use {
     pub block: Block,
 }
 
-/// The uses that each loop's values have outside it.
-pub(super) struct Escapes(SecondaryMap<Loop, Vec<Use>>);
+/// The uses that each wanted loop's values have outside it, found when a loop first asks.
+pub(super) struct Escapes<'a> {
+    wanted: &'a dyn Fn(Loop) -> bool,
+    found: OnceCell<SecondaryMap<Loop, Vec<Use>>>,
+}
 
-impl Escapes {
+impl<'a> Escapes<'a> {
     /// What `wanted` holds for, it must hold for the loops inside too.
-    pub fn find(func: &Function, loops: &LoopForest, wanted: &dyn Fn(Loop) -> bool) -> Escapes {
-        let dfg = &func.dfg;
-        let mut escapes: SecondaryMap<Loop, Vec<Use>> = SecondaryMap::new();
-        let mut note = |value, inst, edge, from, to| {
-            let home = defining_block(func, value).and_then(|home| loops.innermost(home));
-            let around = successors(home, |&l| loops.parent(l)).take_while(|&l| wanted(l));
-            for l in around.take_while(|&l| !(loops.contains(l, from) && loops.contains(l, to))) {
-                escapes[l].push(Use {
-                    value: dfg.resolve_aliases(value),
-                    inst,
-                    edge,
-                    block: if loops.contains(l, from) { to } else { from },
-                });
-            }
-        };
-        let blocks = loops.all_blocks().iter().copied();
-        for block in blocks.skip_while(|&block| loops.innermost(block).is_none()) {
-            for inst in func.layout.block_insts(block) {
-                for &value in dfg.inst_args(inst) {
-                    note(value, inst, None, block, block);
-                }
-            }
-            let Some(inst) = func.layout.last_inst(block) else {
-                continue;
-            };
-            for value in exception_contexts(dfg, inst) {
+    pub fn new(wanted: &'a dyn Fn(Loop) -> bool) -> Self {
+        let found = OnceCell::new();
+        Escapes { wanted, found }
+    }
+}
+
+fn find_uses(
+    func: &Function,
+    loops: &LoopForest,
+    wanted: &dyn Fn(Loop) -> bool,
+) -> SecondaryMap<Loop, Vec<Use>> {
+    let dfg = &func.dfg;
+    let mut escapes: SecondaryMap<Loop, Vec<Use>> = SecondaryMap::new();
+    let mut note = |value, inst, edge, from, to| {
+        let home = defining_block(func, value).and_then(|home| loops.innermost(home));
+        let around = successors(home, |&l| loops.parent(l)).take_while(|&l| wanted(l));
+        for l in around.take_while(|&l| !(loops.contains(l, from) && loops.contains(l, to))) {
+            escapes[l].push(Use {
+                value: dfg.resolve_aliases(value),
+                inst,
+                edge,
+                block: if loops.contains(l, from) { to } else { from },
+            });
+        }
+    };
+    let blocks = loops.all_blocks().iter().copied();
+    for block in blocks.skip_while(|&block| loops.innermost(block).is_none()) {
+        for inst in func.layout.block_insts(block) {
+            for &value in dfg.inst_args(inst) {
                 note(value, inst, None, block, block);
             }
-            for (index, edge) in (0..).zip(edges(dfg, inst)) {
-                for value in edge.args(&dfg.value_lists).filter_map(|arg| arg.as_value()) {
-                    note(
-                        value,
-                        inst,
-                        Some(index),
-                        block,
-                        edge.block(&dfg.value_lists),
-                    );
-                }
+        }
+        let Some(inst) = func.layout.last_inst(block) else {
+            continue;
+        };
+        for value in exception_contexts(dfg, inst) {
+            note(value, inst, None, block, block);
+        }
+        for (index, edge) in (0..).zip(edges(dfg, inst)) {
+            for value in edge.args(&dfg.value_lists).filter_map(|arg| arg.as_value()) {
+                note(
+                    value,
+                    inst,
+                    Some(index),
+                    block,
+                    edge.block(&dfg.value_lists),
+                );
             }
         }
-        Escapes(escapes)
     }
-
-    pub fn of(&self, l: Loop) -> &[Use] {
-        &self.0[l]
-    }
+    escapes
 }
 
 /// One loop, with those inside it.
@@ -87,8 +99,7 @@ pub(super) struct Body<'a> {
     cfg: &'a ControlFlowGraph,
     embedder: &'a dyn Embedder,
     pub l: Loop,
-    pub uses: &'a [Use],
-    opaque: OnceCell<FxHashSet<Value>>,
+    escapes: &'a Escapes<'a>,
 }
 
 /// How an instruction can be noticed, other than by its results.
@@ -101,17 +112,32 @@ pub(super) enum Effect {
     Other,
 }
 
+/// How a value is computed, as far as that shows without trip counts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Recurrence {
+    /// By adding invariants to itself.
+    Counter,
+    /// By other integer arithmetic, which may have a closed form.
+    Compound,
+    /// From memory, or through a join that the analysis cannot see through.
+    Opaque,
+}
+
 impl<'a> Body<'a> {
-    pub fn new(scev: &Scev<'a>, embedder: &'a dyn Embedder, l: Loop, uses: &'a [Use]) -> Self {
+    pub fn new(scev: &Scev<'a>, embedder: &'a dyn Embedder, l: Loop, escapes: &'a Escapes) -> Self {
         Body {
             func: scev.func(),
             loops: scev.loops(),
             cfg: scev.cfg(),
             embedder,
             l,
-            uses,
-            opaque: OnceCell::new(),
+            escapes,
         }
+    }
+
+    pub fn uses(&self) -> &'a [Use] {
+        let Escapes { wanted, found } = self.escapes;
+        &found.get_or_init(|| find_uses(self.func, self.loops, *wanted))[self.l]
     }
 
     pub fn header(&self) -> Block {
@@ -166,34 +192,78 @@ impl<'a> Body<'a> {
         }
     }
 
-    /// Whether `value` plainly has no closed form: it comes from memory, or is no integer.
-    pub fn is_opaque(&self, value: Value) -> bool {
-        self.opaque
-            .get_or_init(|| self.find_opaque())
-            .contains(&value)
+    /// How the loop computes `value`.
+    pub fn recurrence(&self, scev: &mut Scev, value: Value) -> Recurrence {
+        self.classify(scev, value).unwrap_or(Recurrence::Opaque)
     }
 
-    /// One pass, which gets as far as the header's parameters but not round again.
-    fn find_opaque(&self) -> FxHashSet<Value> {
-        let (dfg, mut opaque) = (&self.func.dfg, FxHashSet::default());
-        for inst in self.insts() {
-            let opcode = dfg.insts[inst].opcode();
-            let mut args = dfg.inst_args(inst).iter();
-            let spreads = opcode.can_load()
-                || opcode.is_call()
-                || args.any(|&arg| opaque.contains(&dfg.resolve_aliases(arg)));
-            let results = dfg.inst_results(inst).iter();
-            opaque.extend(results.filter(|&&v| spreads || !dfg.value_type(v).is_int()));
-            for edge in edges(dfg, inst) {
-                let params = dfg.block_params(edge.block(&dfg.value_lists));
-                for (arg, &param) in edge.args(&dfg.value_lists).zip(params) {
-                    if (arg.as_value()).is_none_or(|v| opaque.contains(&dfg.resolve_aliases(v))) {
-                        opaque.insert(param);
+    fn classify(&self, scev: &mut Scev, value: Value) -> Option<Recurrence> {
+        let dfg = &self.func.dfg;
+        let mut slice: SmallVec<[Value; 16]> = smallvec![dfg.resolve_aliases(value)];
+        let (mut done, mut joins) = (0, SmallVec::<[_; 4]>::new());
+        let mut kind = Recurrence::Counter;
+        while let Some(&value) = slice.get(done) {
+            done += 1;
+            let mut include = |operand| {
+                let operand = dfg.resolve_aliases(operand);
+                if !slice.contains(&operand) && self.defines(operand) {
+                    slice.push(operand);
+                }
+                (slice.len() <= MAX_SLICE).then_some(())
+            };
+            match dfg.value_def(value) {
+                ValueDef::Result(inst, _) => {
+                    let opcode = dfg.insts[inst].opcode();
+                    Exprs::understands(opcode).then_some(())?;
+                    if !matches!(opcode, Opcode::Iconst | Opcode::Iadd | Opcode::Isub) {
+                        kind = Recurrence::Compound;
+                    }
+                    dfg.inst_args(inst)
+                        .iter()
+                        .try_for_each(|&arg| include(arg))?;
+                }
+                ValueDef::Param(block, index) => {
+                    self.arguments(block, index).try_for_each(include)?;
+                    if self.loops.headed_by(block).is_none() {
+                        joins.push((value, block));
+                    } else if done > 1
+                        && scev
+                            .expr(value)
+                            .is_some_and(|e| !scev.is_invariant(e, self.l))
+                    {
+                        kind = Recurrence::Compound;
                     }
                 }
+                ValueDef::Union(..) => return None,
             }
         }
-        opaque
+        let mut is_clear = |(param, block)| {
+            let form = scev.expr(param).map(|e| scev.exprs.kind(e));
+            let fork = scev
+                .domtree()
+                .idom(block)
+                .and_then(|b| self.func.layout.last_inst(b));
+            form.is_some_and(|form| form != Kind::Value(param))
+                || fork.is_some_and(|fork| self.tests_counters(scev, fork))
+        };
+        joins.into_iter().all(&mut is_clear).then_some(kind)
+    }
+
+    /// Whether `branch` reads nothing that varies but functions of iteration numbers.
+    pub fn tests_counters(&self, scev: &mut Scev, branch: Inst) -> bool {
+        let test = self.func.dfg.inst_args(branch).first();
+        test.and_then(|&test| scev.expr(test)).is_some_and(|test| {
+            let varies = |part| matches!(scev.exprs.kind(part), Kind::Value(v) if self.defines(v));
+            scev.exprs.all(test, &mut |part| !varies(part))
+        })
+    }
+
+    /// The branches and traps through which the loop may be left.
+    pub fn exit_tests(&self) -> impl Iterator<Item = Inst> {
+        let dfg = &self.func.dfg;
+        let leaves = |e: &BlockCall| !self.loops.contains(self.l, e.block(&dfg.value_lists));
+        (self.insts())
+            .filter(move |&i| self.effect(i) == Effect::Trap || edges(dfg, i).iter().any(leaves))
     }
 
     /// Adds to `needed` the values of the loop from which `roots` are computed. Only with

@@ -56,7 +56,7 @@ pub(crate) fn close_forms(
         }
     }
     let wanted = |l| heights[l] < MAX_HEIGHT;
-    let escapes = Escapes::find(func, loops, &wanted);
+    let escapes = Escapes::new(&wanted);
 
     let mut round = Round {
         output: Output::new(func, scev.cfg(), loops),
@@ -71,7 +71,7 @@ pub(crate) fn close_forms(
         let header = loops.header(l);
         let is_done = round.changed.contains(l) || settled.contains(header);
         if wanted(l) && !skipped.contains(l) && !is_done {
-            let body = Body::new(round.scev, embedder, l, escapes.of(l));
+            let body = Body::new(round.scev, embedder, l, &escapes);
             let outcomes = round.improve(&body, settled);
             remarks.extend(outcomes.into_iter().map(|o| Remark::new(func, header, o)));
         }

@@ -1,7 +1,7 @@
 //! Deciding what to do to a loop. Nothing here changes the function.
 
 use super::Round;
-use super::body::{ASSUMED_TRIPS, Body, Effect, Use};
+use super::body::{ASSUMED_TRIPS, Body, Effect, Recurrence, Use};
 use crate::ssa::{edges, exception_contexts};
 use crate::{Reason, Transform, Transforms};
 use clif_scev::{Count, Exit, ExitKind, Expr};
@@ -11,6 +11,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 /// Planning takes time in proportion to the exits times the uses, and the parameters squared.
 const MAX_EXITS: usize = 64;
 const MAX_PARAMS: usize = 256;
+
+/// A longer loop that stays would hardly notice the loss of a recurrence.
+const MAX_STAYING_INSTS: usize = 128;
 
 pub(super) struct Plan {
     /// Uses after the loop, with what each reads instead.
@@ -68,15 +71,21 @@ impl Round<'_, '_> {
         if body.params().len() > MAX_PARAMS {
             return Some(Err(Reason::TooLarge));
         }
+        // Trip counts are dear, so the analysis is not asked about a search or a reduction.
+        let dfg = &body.func.dfg;
+        let mut is_clear = |&value: &Value| body.recurrence(self.scev, value) != Recurrence::Opaque;
+        let (mut any, mut all) = (false, true);
+        for test in body.exit_tests().take(MAX_EXITS) {
+            let is_counted = dfg.inst_args(test).iter().all(&mut is_clear);
+            (any, all) = (any || is_counted, all && is_counted);
+        }
+        if !any || !(all || body.uses().is_empty()) {
+            return None;
+        }
         let mut results = FxHashSet::default();
-        body.need(&mut results, body.uses.iter().map(|u| u.value), false);
-        let is_reduction = |param: &Value| results.contains(param) && body.is_opaque(*param);
-        let decides = |inst| {
-            let mut args = body.func.dfg.inst_args(inst).iter();
-            body.effect(inst) == Effect::Trap && args.any(|&arg| body.is_opaque(arg))
-        };
-        let hopeless = body.params().iter().any(is_reduction) || body.insts().any(decides);
-        (!hopeless).then(|| self.deletion(body))
+        body.need(&mut results, body.uses().iter().map(|u| u.value), false);
+        let mut carried = body.params().iter().filter(|param| results.contains(param));
+        carried.all(is_clear).then(|| self.deletion(body))
     }
 
     fn deletion(&mut self, body: &Body) -> Result<Plan, Reason> {
@@ -88,7 +97,11 @@ impl Round<'_, '_> {
         if exits.len() > MAX_EXITS {
             return Err(Reason::TooLarge);
         }
-        if body.uses.iter().any(|u| self.feeds_spectre_guard(u.value)) {
+        if body
+            .uses()
+            .iter()
+            .any(|u| self.feeds_spectre_guard(u.value))
+        {
             return Err(Reason::SpectreGuard);
         }
         if !body
@@ -107,6 +120,9 @@ impl Round<'_, '_> {
         let skipped = self.trips(body) - u64::from(matches!(fate, Fate::Forwarded { .. }));
         let saving = body.price(|_| true).saturating_mul(skipped);
         let plan = Plan { uses, fate, saving };
+        if plan.transforms() == Transforms::default() {
+            return Err(Reason::MayNotEnd);
+        }
         if plan.forms().next().is_some() && !self.config.allows(Transform::ExitValues) {
             return Err(Reason::NoClosedForm);
         }
@@ -170,10 +186,10 @@ impl Round<'_, '_> {
     }
 
     /// `None` unless closed forms let the loop drop a recurrence. Cranelift itself moves any
-    /// other computation out to its use.
+    /// other computation out to its use, and the fast loop drops a plain counter.
     pub fn plan_exit_values(&mut self, body: &Body) -> Option<Result<Plan, Reason>> {
         let dfg = &body.func.dfg;
-        if body.uses.is_empty() || body.params().len() > MAX_PARAMS {
+        if body.insts().nth(MAX_STAYING_INSTS).is_some() || body.params().len() > MAX_PARAMS {
             return None;
         }
         let staying = body.insts().filter(|&inst| {
@@ -185,14 +201,19 @@ impl Round<'_, '_> {
         });
         let mut needed = FxHashSet::default();
         body.need(&mut needed, roots, true);
-        let is_spare = |value: Value| !needed.contains(&value) && !body.is_opaque(value);
-        if !body.params().iter().any(|&param| is_spare(param)) {
+        let is_spare = |value: Value| !needed.contains(&value);
+        let is_dear = |&param: &Value| {
+            is_spare(param) && body.recurrence(self.scev, param) == Recurrence::Compound
+        };
+        let dear: Vec<Value> = body.params().iter().copied().filter(is_dear).collect();
+        if dear.is_empty() || body.uses().is_empty() {
             return None;
         }
 
         let mut exits = self.scev.exits(body.l);
         exits.retain(|exit| exit.is_branch());
-        if exits.len() > MAX_EXITS {
+        let is_counted = |exit: &Exit| body.tests_counters(self.scev, exit.inst);
+        if exits.len() > MAX_EXITS || !exits.iter().all(is_counted) {
             return None;
         }
         let (uses, kept) = self.exit_values(body, &exits, is_spare);
@@ -200,7 +221,7 @@ impl Round<'_, '_> {
         let mut before = needed.clone();
         body.need(&mut before, uses.iter().map(|(u, _)| u.value), true);
         let is_dropped = |value: &Value| before.contains(value) && !needed.contains(value);
-        body.params().iter().any(is_dropped).then(|| {
+        dear.iter().any(is_dropped).then(|| {
             let saving = body.price(|inst| dfg.inst_results(inst).iter().any(is_dropped));
             Ok(Plan {
                 saving: saving.saturating_mul(self.trips(body)),
@@ -219,15 +240,18 @@ impl Round<'_, '_> {
     ) -> (Vec<(Use, Expr)>, Vec<Value>) {
         let (mut replaced, mut kept) = (Vec::new(), Vec::new());
         let mut forms = FxHashMap::default();
-        for &u in body.uses {
-            let form = (wanted(u.value) && !body.is_opaque(u.value)).then(|| {
-                let exit = exits.iter().copied().find(|&exit| self.leads_to(exit, u));
-                *forms.entry((u.value, exit)).or_insert_with(|| match exit {
+        for &u in body.uses() {
+            let exit = exits.iter().copied().find(|&exit| self.leads_to(exit, u));
+            let form = *forms.entry((u.value, exit)).or_insert_with(|| {
+                if !wanted(u.value) || body.recurrence(self.scev, u.value) == Recurrence::Opaque {
+                    return None;
+                }
+                match exit {
                     Some(exit) => self.scev.exit_value_through(body.l, exit, u.value),
                     None => self.scev.exit_value(body.l, u.value),
-                })
+                }
             });
-            match form.flatten() {
+            match form {
                 Some(form) if !self.feeds_spectre_guard(u.value) => replaced.push((u, form)),
                 _ => kept.push(u.value),
             }

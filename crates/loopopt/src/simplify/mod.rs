@@ -23,13 +23,17 @@ use std::iter::successors;
 use trees::Trees;
 use values::Values;
 
-/// How many dominators away from a loop a block still counts as around it.
+/// The longest loop, and the longest block around one, that the pass simplifies.
+const MAX_LOOP_INSTS: usize = 160;
+const MAX_BLOCK_INSTS: usize = 48;
+
+/// Around a loop are this many dominators of its header, and the blocks that it exits to.
 const SURROUNDINGS: usize = 2;
 
 /// Replaces values by cheaper equals, and removes checks that dominating ones imply.
 /// Returns how many values and checks went. `func` must pass Cranelift's verifier.
 ///
-/// [`optimize`](crate::optimize) does this in and around loops; this call covers all of `func`.
+/// [`optimize`](crate::optimize) does this in and around innermost loops; this call covers all of `func`.
 ///
 /// ```
 /// let mut func = cranelift_reader::parse_functions(
@@ -58,7 +62,7 @@ pub fn simplify(func: &mut Function) -> usize {
     changes.len()
 }
 
-/// Simplifies in and around the loops of the function of `scev`. Returns it anew if it changed.
+/// Simplifies in and around the innermost loops of the function of `scev`. Returns it anew if it changed.
 pub(crate) fn simplify_loops(
     scev: &mut Scev,
     embedder: &dyn Embedder,
@@ -66,6 +70,7 @@ pub(crate) fn simplify_loops(
 ) -> Option<Function> {
     let (func, loops) = (scev.func(), scev.loops());
     let owners = owners(scev, embedder);
+    owners.values().find(|owner| owner.is_some())?;
     let (simplified, changes) = simplify_blocks(scev, &|block| owners[block].is_some())?;
     let mut reported = EntitySet::new();
     for block in changes {
@@ -81,22 +86,32 @@ pub(crate) fn simplify_loops(
     Some(simplified)
 }
 
-/// The loop that each block is in or around, unless that loop is cold or skipped.
+/// The innermost loop that each block is in or around, unless that loop is left alone.
 fn owners(scev: &Scev, embedder: &dyn Embedder) -> SecondaryMap<Block, Option<Loop>> {
     let (func, loops, domtree) = (scev.func(), scev.loops(), scev.domtree());
     let above = |block| successors(Some(block), |&b| domtree.idom(b)).take(SURROUNDINGS + 1);
-    let is_wanted = |&l: &Loop| {
-        !func.layout.is_cold(loops.header(l)) && !embedder.skips_loop(func, loops.header(l))
+    // A few instructions less would not show in a long loop, or beside a call.
+    let is_short = |blocks: &[Block], limit: usize| {
+        let insts = blocks.iter().flat_map(|&b| func.layout.block_insts(b));
+        let mut opcodes = insts.map(|inst| func.dfg.insts[inst].opcode()).enumerate();
+        opcodes.all(|(index, opcode)| index < limit && !opcode.is_call())
     };
-    let mut wanted = EntitySet::new();
-    wanted.extend(loops.loops().filter(is_wanted));
+    let is_wanted = |&l: &Loop| {
+        loops.children(l).is_empty()
+            && !func.layout.is_cold(loops.header(l))
+            && is_short(loops.blocks(l), MAX_LOOP_INSTS)
+    };
     let mut owners = SecondaryMap::with_capacity(func.dfg.num_blocks());
-    for &block in loops.all_blocks() {
-        let nearest = above(block).find_map(|b| loops.innermost(b));
-        owners[block] = nearest.filter(|&l| wanted.contains(l));
-    }
-    for l in loops.loops().filter(|&l| wanted.contains(l)) {
-        for block in above(loops.header(l)).filter(|&b| loops.innermost(b).is_none()) {
+    let is_skipped = |l| embedder.skips_loop(func, loops.header(l));
+    for l in loops.loops().filter(is_wanted).filter(|&l| !is_skipped(l)) {
+        let blocks = loops.blocks(l).iter().copied();
+        let after = blocks.clone().flat_map(|block| domtree.children(block));
+        let is_outside = |&block: &Block| {
+            let home = loops.innermost(block);
+            home.is_none_or(|m| !loops.children(m).is_empty() && !is_skipped(m))
+                && is_short(&[block], MAX_BLOCK_INSTS)
+        };
+        for block in blocks.chain(above(loops.header(l)).chain(after).filter(is_outside)) {
             owners[block] = Some(l);
         }
     }
@@ -140,9 +155,7 @@ fn simplify_blocks(
         values.truncate(values_above);
         checks.truncate(checks_above);
         let is_wanted = wanted(block);
-        if is_wanted {
-            values.visit_params(scev, &mut edit, block);
-        }
+        values.visit_params(scev, block);
         for inst in func.layout.block_insts(block) {
             if is_wanted {
                 values.visit(scev, &mut edit, block, inst);

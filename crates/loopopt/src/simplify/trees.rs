@@ -11,9 +11,13 @@ use cranelift_codegen::ir::{Block, DataFlowGraph, Function, Inst, InstructionDat
 use cranelift_codegen::packed_option::PackedOption;
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
+use std::cell::OnceCell;
 
 /// The rest of a larger tree counts as leaves.
 const MAX_NODES: usize = 32;
+
+/// A lighter tree is a single instruction, which Cranelift has already compared with the others.
+const MIN_WEIGHT: u32 = 2;
 
 #[derive(Clone, Copy, Default)]
 struct Node {
@@ -28,7 +32,12 @@ struct Node {
     feeds_arithmetic: bool,
 }
 
-pub(super) struct Trees(SecondaryMap<Value, Node>);
+pub(super) struct Trees {
+    /// Counts the uses in the wanted blocks only.
+    nodes: SecondaryMap<Value, Node>,
+    /// The uses in the whole function, counted when a replacement depends on them.
+    all_uses: OnceCell<SecondaryMap<Value, u8>>,
+}
 
 /// The instructions that serve only to compute one value.
 pub(super) struct Tree {
@@ -38,18 +47,16 @@ pub(super) struct Tree {
     pub leaves: SmallVec<[Value; 8]>,
     pub price: u32,
     /// The price without the additions of constants and the shifts, which addresses absorb.
-    pub weight: u32,
+    weight: u32,
 }
 
 impl Trees {
     pub fn find(func: &Function, loops: &LoopForest, wanted: &dyn Fn(Block) -> bool) -> Trees {
         let dfg = &func.dfg;
         let mut nodes: SecondaryMap<Value, Node> = SecondaryMap::new();
-        nodes.resize(dfg.num_values());
         let mut seen = FxHashMap::default();
-        for &block in loops.all_blocks() {
+        for &block in loops.all_blocks().iter().filter(|&&block| wanted(block)) {
             let depth = loops.innermost(block).map_or(0, |l| loops.depth(l)) as u16;
-            let is_wanted = wanted(block);
             for &param in dfg.block_params(block) {
                 nodes[param].depth = depth;
             }
@@ -66,7 +73,7 @@ impl Trees {
                 if opcode == Opcode::Iconst {
                     continue;
                 }
-                if is_wanted && is_movable(opcode) {
+                if is_movable(opcode) {
                     let (result, args) = (dfg.first_result(inst), dfg.inst_args(inst));
                     let operand = |&v: &Value| constant(dfg, v).ok_or_else(|| first(v));
                     let operands = (args.first().map(operand), args.get(1).map(operand));
@@ -97,21 +104,50 @@ impl Trees {
                 }
             }
         }
-        Trees(nodes)
+        Trees {
+            nodes,
+            all_uses: OnceCell::new(),
+        }
     }
 
     /// Whether `value` is the result of a tree.
     pub fn is_root(&self, value: Value) -> bool {
-        self.0[value].is_arithmetic && self.0[value].uses > 0 && !self.is_inner(value)
+        self.nodes[value].is_arithmetic && !self.is_inner(value)
     }
 
-    /// Whether the instruction of `value` stands again later, where it would stay.
-    pub fn is_repeated(&self, value: Value) -> bool {
-        self.0[value].is_repeated
+    /// Whether `tree` is worth the analysis. Something else must be computed from two of its
+    /// leaves for them to have a part in common, and a root that is repeated would stay.
+    pub fn is_promising(&self, dfg: &DataFlowGraph, tree: &Tree) -> bool {
+        let is_shared = |&&leaf: &&Value| {
+            let node = self.nodes[leaf];
+            // Induction variables are related without any instruction that says so.
+            let is_carried = node.depth > 0 && dfg.value_def(leaf).inst().is_none();
+            node.uses > 1 || node.is_arithmetic || node.repeats.is_some() || is_carried
+        };
+        tree.weight >= MIN_WEIGHT
+            && !self.nodes[tree.nodes[0]].is_repeated
+            && tree.leaves.iter().filter(is_shared).count() > 1
+    }
+
+    /// Whether nothing outside the wanted blocks keeps the inner nodes of `tree` alive.
+    pub fn is_exclusive(&self, func: &Function, tree: &Tree) -> bool {
+        let uses = self.all_uses.get_or_init(|| {
+            let mut uses: SecondaryMap<Value, u8> = SecondaryMap::new();
+            let insts = func
+                .layout
+                .blocks()
+                .flat_map(|b| func.layout.block_insts(b));
+            for value in insts.flat_map(|inst| func.dfg.inst_values(inst)) {
+                let count = &mut uses[func.dfg.resolve_aliases(value)];
+                *count = count.saturating_add(1);
+            }
+            uses
+        });
+        uses[tree.nodes[0]] > 0 && tree.nodes[1..].iter().all(|&inner| uses[inner] == 1)
     }
 
     fn is_inner(&self, value: Value) -> bool {
-        let node = self.0[value];
+        let node = self.nodes[value];
         node.is_arithmetic && node.uses == 1 && node.feeds_arithmetic && !node.is_repeated
     }
 

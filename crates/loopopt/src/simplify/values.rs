@@ -1,19 +1,15 @@
-//! Replacing a tree of arithmetic, or an induction variable, by a cheaper equal.
+//! Replacing a tree of arithmetic by a cheaper equal.
 
 use super::Edit;
 use super::trees::{Tree, Trees};
 use crate::expand::{Expander, Mark};
 use crate::ssa::{copy_labels, defining_block};
-use clif_scev::{Expr, Scev};
+use clif_scev::Scev;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
-use cranelift_codegen::ir::{Block, Inst, InstBuilder, Value};
-use rustc_hash::FxHashMap;
+use cranelift_codegen::ir::{Block, Inst, Value};
 
 /// How many of the nearest values a tree is compared with.
-const WINDOW: usize = 32;
-
-/// A lighter tree is a single instruction, which Cranelift has already compared with the others.
-const MIN_WEIGHT: u32 = 2;
+const WINDOW: usize = 16;
 
 pub(super) struct Values {
     trees: Trees,
@@ -45,38 +41,10 @@ impl Values {
         }
     }
 
-    /// Merges the induction variables of a header that are equal or a constant apart.
-    pub fn visit_params(&mut self, scev: &mut Scev, edit: &mut Edit, block: Block) {
-        let dfg = &scev.func().dfg;
-        let params = dfg.block_params(block);
-        let Some(l) = scev.loops().headed_by(block) else {
-            return;
-        };
-        let mut stems: FxHashMap<Expr, (Value, Expr)> = FxHashMap::default();
-        for &param in params {
-            let form = (params.len() > 1).then(|| scev.expr(param)).flatten();
-            if let Some(e) = form.filter(|&e| !scev.is_invariant(e, l)) {
-                let stem = scev.exprs.split_constant(e).0;
-                let (first, its_form) = *stems.entry(stem).or_insert((param, e));
-                if first != param && !edit.feeds_spectre_guard(scev, param) {
-                    let func = edit.change(block);
-                    let ty = dfg.value_type(param);
-                    let distance = scev.exprs.sub(e, its_form);
-                    let mut pos = FuncCursor::new(func).at_first_insertion_point(block);
-                    let new = match scev.exprs.as_unsigned(distance) {
-                        Some(distance @ 1..) => {
-                            let distance = pos.ins().iconst(ty, distance as i64);
-                            pos.ins().iadd(first, distance)
-                        }
-                        _ => first,
-                    };
-                    func.dfg.replace_block_param(param, ty);
-                    copy_labels(&mut func.dfg, param, new);
-                    func.dfg.change_to_alias(param, new);
-                    continue;
-                }
-            }
-            self.above.push(param);
+    /// Notes the induction variables of a header.
+    pub fn visit_params(&mut self, scev: &Scev, block: Block) {
+        if scev.loops().headed_by(block).is_some() {
+            self.above.extend(scev.func().dfg.block_params(block));
         }
     }
 
@@ -87,7 +55,7 @@ impl Values {
             return;
         };
         let tree = self.trees.tree(dfg, root);
-        let is_candidate = tree.weight >= MIN_WEIGHT && !self.trees.is_repeated(root);
+        let is_candidate = self.trees.is_promising(dfg, &tree);
         if !(is_candidate && self.replace(scev, edit, block, inst, &tree).is_some()) {
             // Only now can the inner nodes serve others: they stay.
             self.above.extend(tree.nodes.iter().rev());
@@ -122,7 +90,10 @@ impl Values {
             is_above && !tree.nodes.contains(&value)
         };
         let cost = self.expander.try_cost(&mut scev.exprs, &[e], &available)?;
-        if cost >= tree.price || edit.feeds_spectre_guard(scev, root) {
+        if cost >= tree.price
+            || !self.trees.is_exclusive(func, tree)
+            || edit.feeds_spectre_guard(scev, root)
+        {
             return None;
         }
 
