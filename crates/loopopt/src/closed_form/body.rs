@@ -4,7 +4,7 @@
 
 use crate::Embedder;
 use crate::expand::price;
-use crate::ssa::{defining_block, edges, exception_contexts, is_pure};
+use crate::ssa::{constant, defining_block, edges, exception_contexts, is_pure};
 use clif_scev::{Exprs, Kind, Loop, LoopForest, Scev};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::flowgraph::ControlFlowGraph;
@@ -256,6 +256,12 @@ impl<'a> Body<'a> {
             let varies = |part| matches!(scev.exprs.kind(part), Kind::Value(v) if self.defines(v));
             scev.exprs.all(test, &mut |part| !varies(part))
         })
+    }
+
+    /// Whether the loop is entered with nothing but constants.
+    pub fn starts_constant(&self) -> bool {
+        let mut all = (0..self.params().len()).flat_map(|i| self.arguments(self.header(), i));
+        all.all(|value| self.defines(value) || constant(&self.func.dfg, value).is_some())
     }
 
     /// The branches and traps through which the loop may be left.

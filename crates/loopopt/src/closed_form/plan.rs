@@ -2,9 +2,9 @@
 
 use super::Round;
 use super::body::{ASSUMED_TRIPS, Body, Effect, Recurrence, Use};
-use crate::ssa::{edges, exception_contexts};
+use crate::ssa::{edges, is_light};
 use crate::{Reason, Transform, Transforms};
-use clif_scev::{Count, Exit, ExitKind, Expr};
+use clif_scev::{Count, Exit, ExitKind, Expr, Scev};
 use cranelift_codegen::ir::{Block, BlockCall, Opcode, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -73,10 +73,13 @@ impl Round<'_, '_> {
         }
         // Trip counts are dear, so the analysis is not asked about a search or a reduction.
         let dfg = &body.func.dfg;
-        let mut is_clear = |&value: &Value| body.recurrence(self.scev, value) != Recurrence::Opaque;
+        let is_clear = |scev: &mut Scev, value| body.recurrence(scev, value) != Recurrence::Opaque;
+        // Without a formula, a count can still come from inner loops or from running the loop.
+        let has_other_means = !body.loops.children(body.l).is_empty() || body.starts_constant();
         let (mut any, mut all) = (false, true);
         for test in body.exit_tests().take(MAX_EXITS) {
-            let is_counted = dfg.inst_args(test).iter().all(&mut is_clear);
+            let is_counted = dfg.inst_args(test).iter().all(|&v| is_clear(self.scev, v))
+                && (has_other_means || body.tests_counters(self.scev, test));
             (any, all) = (any || is_counted, all && is_counted);
         }
         if !any || !(all || body.uses().is_empty()) {
@@ -85,7 +88,9 @@ impl Round<'_, '_> {
         let mut results = FxHashSet::default();
         body.need(&mut results, body.uses().iter().map(|u| u.value), false);
         let mut carried = body.params().iter().filter(|param| results.contains(param));
-        carried.all(is_clear).then(|| self.deletion(body))
+        carried
+            .all(|&param| is_clear(self.scev, param))
+            .then(|| self.deletion(body))
     }
 
     fn deletion(&mut self, body: &Body) -> Result<Plan, Reason> {
@@ -189,16 +194,14 @@ impl Round<'_, '_> {
     /// other computation out to its use, and the fast loop drops a plain counter.
     pub fn plan_exit_values(&mut self, body: &Body) -> Option<Result<Plan, Reason>> {
         let dfg = &body.func.dfg;
-        if body.insts().nth(MAX_STAYING_INSTS).is_some() || body.params().len() > MAX_PARAMS {
+        let blocks = body.loops.blocks(body.l);
+        if !is_light(body.func, blocks, MAX_STAYING_INSTS) || body.params().len() > MAX_PARAMS {
             return None;
         }
         let staying = body.insts().filter(|&inst| {
             body.effect(inst) != Effect::None || dfg.insts[inst].opcode().can_load()
         });
-        let roots = staying.flat_map(|inst| {
-            let args = dfg.inst_args(inst).iter().copied();
-            args.chain(exception_contexts(dfg, inst))
-        });
+        let roots = staying.flat_map(|inst| dfg.inst_args(inst).iter().copied());
         let mut needed = FxHashSet::default();
         body.need(&mut needed, roots, true);
         let is_spare = |value: Value| !needed.contains(&value);

@@ -11,7 +11,7 @@ mod checks;
 mod trees;
 mod values;
 
-use crate::ssa::{Structure, clean, guard_conditions};
+use crate::ssa::{Structure, clean, guard_conditions, is_light};
 use crate::{Embedder, Outcome, Remark, Transform};
 use checks::Checks;
 use clif_scev::{Loop, Scev};
@@ -90,16 +90,10 @@ pub(crate) fn simplify_loops(
 fn owners(scev: &Scev, embedder: &dyn Embedder) -> SecondaryMap<Block, Option<Loop>> {
     let (func, loops, domtree) = (scev.func(), scev.loops(), scev.domtree());
     let above = |block| successors(Some(block), |&b| domtree.idom(b)).take(SURROUNDINGS + 1);
-    // A few instructions less would not show in a long loop, or beside a call.
-    let is_short = |blocks: &[Block], limit: usize| {
-        let insts = blocks.iter().flat_map(|&b| func.layout.block_insts(b));
-        let mut opcodes = insts.map(|inst| func.dfg.insts[inst].opcode()).enumerate();
-        opcodes.all(|(index, opcode)| index < limit && !opcode.is_call())
-    };
     let is_wanted = |&l: &Loop| {
         loops.children(l).is_empty()
             && !func.layout.is_cold(loops.header(l))
-            && is_short(loops.blocks(l), MAX_LOOP_INSTS)
+            && is_light(func, loops.blocks(l), MAX_LOOP_INSTS)
     };
     let mut owners = SecondaryMap::with_capacity(func.dfg.num_blocks());
     let is_skipped = |l| embedder.skips_loop(func, loops.header(l));
@@ -109,7 +103,7 @@ fn owners(scev: &Scev, embedder: &dyn Embedder) -> SecondaryMap<Block, Option<Lo
         let is_outside = |&block: &Block| {
             let home = loops.innermost(block);
             home.is_none_or(|m| !loops.children(m).is_empty() && !is_skipped(m))
-                && is_short(&[block], MAX_BLOCK_INSTS)
+                && is_light(func, &[block], MAX_BLOCK_INSTS)
         };
         for block in blocks.chain(above(loops.header(l)).chain(after).filter(is_outside)) {
             owners[block] = Some(l);

@@ -56,6 +56,13 @@ pub(crate) fn copy_labels(dfg: &mut DataFlowGraph, old: Value, new: Value) {
     }
 }
 
+/// Whether a few instructions less would show in `blocks`: they hold at most `limit`, and no call.
+pub(crate) fn is_light(func: &Function, blocks: &[Block], limit: usize) -> bool {
+    let insts = blocks.iter().flat_map(|&b| func.layout.block_insts(b));
+    let mut opcodes = insts.map(|inst| func.dfg.insts[inst].opcode()).enumerate();
+    opcodes.all(|(index, opcode)| index < limit && !opcode.is_call())
+}
+
 /// The block that defines `value`, if the definition is in the layout.
 pub(crate) fn defining_block(func: &Function, value: Value) -> Option<Block> {
     match func.dfg.value_def(value) {
