@@ -36,7 +36,7 @@ pub enum Kind {
     Machine,
     /// The analysis panicked, or predicted what did not happen.
     Analysis,
-    /// The pass is not involved: the model and stock Cranelift disagree.
+    /// The pass is not involved: the original is invalid, or the model and stock Cranelift disagree.
     Stock,
 }
 
@@ -125,11 +125,16 @@ pub fn on_model(
     effort: Effort,
 ) -> Result<Pending, Box<Fault>> {
     let (isa, at) = (machine.isa(), Addresses::of(machine));
+    if let Some(errors) = structure::invalidity(&subject.func, isa) {
+        return Err(Fault::new(
+            Kind::Stock,
+            format!("the verifier rejects the original: {errors}"),
+            None,
+        ));
+    }
     let (func, remarks) =
         optimise(pass, subject, machine).map_err(|panic| Fault::new(Kind::Panic, panic, None))?;
-    if let Some(flaw) =
-        panics::catch(|| structure::flaw(&subject.func, &func, isa)).unwrap_or_else(Some)
-    {
+    if let Some(flaw) = structure::flaw(&subject.func, &func, isa) {
         return Err(Fault::new(Kind::Malformed, flaw, None));
     }
     if effort != Effort::Quick
@@ -287,13 +292,6 @@ pub fn on_machine(
         Err(error) => {
             let error = error.lines().take(3).collect::<Vec<_>>().join(" ");
             let mut context = cranelift_codegen::Context::for_function(source.clone());
-            if let Err(errors) = context.verify(machine.isa()) {
-                return Err(Fault::new(
-                    Kind::Stock,
-                    format!("the original does not verify: {errors}"),
-                    None,
-                ));
-            }
             if panics::catch(|| {
                 context
                     .compile(machine.isa(), &mut Default::default())

@@ -1,5 +1,6 @@
 //! What must hold of the pass's output without running it.
 
+use crate::panics;
 use crate::subject::instructions;
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::SecondaryMap;
@@ -10,11 +11,8 @@ use cranelift_codegen::verify_function;
 
 /// What is wrong with `optimised`, which the pass made from `original`.
 pub fn flaw(original: &Function, optimised: &Function, isa: &dyn TargetIsa) -> Option<String> {
-    if let Err(errors) = verify_function(optimised, isa) {
-        return Some(format!(
-            "the verifier rejects it: {}",
-            errors.to_string().trim_end()
-        ));
+    if let Some(errors) = invalidity(optimised, isa) {
+        return Some(format!("the verifier rejects it: {errors}"));
     }
     if !is_reducible(optimised) && is_reducible(original) {
         return Some("it is irreducible, and the original is not".into());
@@ -31,6 +29,16 @@ pub fn flaw(original: &Function, optimised: &Function, isa: &dyn TargetIsa) -> O
     Some(format!(
         "{stray} has lost its stack map, its handlers, its debug tags or its source location"
     ))
+}
+
+/// The verifier's objections. On some ill-typed instructions it panics.
+pub fn invalidity(func: &Function, isa: &dyn TargetIsa) -> Option<String> {
+    let errors = || {
+        verify_function(func, isa)
+            .err()
+            .map(|errors| errors.to_string().trim_end().to_owned())
+    };
+    panics::catch(errors).unwrap_or_else(Some)
 }
 
 fn calls(func: &Function) -> impl Iterator<Item = Inst> {

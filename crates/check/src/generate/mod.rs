@@ -258,3 +258,27 @@ impl Generator<'_> {
         count
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{lower::lower, structure::invalidity};
+
+    /// Far more programs than the other tests can run, since this costs little.
+    #[test]
+    fn programs_verify() {
+        let isa = clif_loopopt_exec::isa(None, &[]).unwrap();
+        for (family, seeds) in [
+            (Family::Mixed, 295_000..305_000),
+            (Family::Irregular, 0..15_000),
+            (Family::Flow, 0..5000),
+        ] {
+            for seed in seeds {
+                let func = lower(&generate(&mut Dice::from_seed(seed), family), &*isa)
+                    .subject
+                    .func;
+                assert_eq!(invalidity(&func, &*isa), None, "{family:?} {seed}\n{func}");
+            }
+        }
+    }
+}

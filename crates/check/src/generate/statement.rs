@@ -169,7 +169,7 @@ impl Generator<'_> {
         };
         let otherwise = match (self.dice.below(5), then.last()) {
             (0, _) => self.lanewise(),
-            (1, Some(Stmt::Store(place, _))) => {
+            (1, Some(Stmt::Store(place, _))) if !place.ty.is_vector() => {
                 vec![Stmt::Store(place.clone(), self.value(place.ty, 1))]
             }
             _ => Vec::new(),
