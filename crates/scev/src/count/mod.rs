@@ -9,6 +9,7 @@ mod geometric;
 mod solver;
 
 use std::fmt;
+use std::iter::successors;
 
 use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::types::{I8, I32};
@@ -23,8 +24,8 @@ use solver::Solver;
 /// How many back edges are taken before an exit is.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Count {
-    /// Unsigned, of any type, and invariant in the loop. It may hold a division from inside the
-    /// loop, which an earlier exit would have avoided: see [`Exprs::can_trap`].
+    /// Unsigned, of any type, and invariant in the loop. It can trap only by a division of the
+    /// program's own, perhaps one that an earlier exit avoids: see [`Exprs::can_trap`].
     pub backedges: Expr,
     /// Invariant conditions that must all hold for `backedges` to be right.
     pub assumptions: Vec<Cond>,
@@ -97,8 +98,9 @@ impl From<NoCount> for Outcome {
 }
 
 /// What a loop's own exits say about it, for the facts of the places that it dominates.
-#[derive(Default)]
 pub(crate) struct Summary {
+    /// An exit is tested on every iteration if it dominates this.
+    last_common: Block,
     pub max: Option<u64>,
     pub inductions: Vec<Induction>,
     outcomes: FxHashMap<Exit, Outcome>,
@@ -228,10 +230,16 @@ impl Scev<'_> {
         while self.summaries.len() < count {
             let l = Loop::new(self.summaries.len());
             let mut exits = Vec::new();
-            for block in self.blocks_of_every_iteration(l) {
+            let last_common = self.last_common_block(l);
+            for block in self.own_dominators(l, last_common) {
                 self.exits_in(l, block, &mut exits);
             }
-            let mut summary = Summary::default();
+            let mut summary = Summary {
+                last_common,
+                max: None,
+                inductions: Vec::new(),
+                outcomes: FxHashMap::default(),
+            };
             for exit in exits
                 .into_iter()
                 .filter(|exit| exit.kind != ExitKind::SpectreGuard)
@@ -252,7 +260,11 @@ impl Scev<'_> {
         if let Some(outcome) = self.summaries[l.index()].outcomes.get(&exit) {
             return outcome.clone();
         }
-        if self.is_on_every_iteration(l, exit.block) {
+        if self
+            .cx
+            .domtree
+            .block_dominates(exit.block, self.summaries[l.index()].last_common)
+        {
             self.solve_exit(l, exit).0
         } else {
             NoCount::NotOnEveryIteration.into()
@@ -265,29 +277,27 @@ impl Scev<'_> {
         Solver::run(knowledge, l, stay)
     }
 
-    fn is_on_every_iteration(&self, l: Loop, block: Block) -> bool {
-        self.cx
-            .loops
-            .latches(l)
-            .iter()
-            .all(|&latch| self.cx.domtree.block_dominates(block, latch))
+    /// The last block that every back edge of `l` comes after.
+    fn last_common_block(&self, l: Loop) -> Block {
+        let (domtree, latches) = (self.cx.domtree, self.cx.loops.latches(l));
+        latches.iter().fold(latches[0], |common, &latch| {
+            let mut above = successors(Some(common), |&block| domtree.idom(block));
+            above
+                .find(|&block| domtree.block_dominates(block, latch))
+                .unwrap_or(common)
+        })
     }
 
-    /// The blocks directly in `l` that every back edge comes after, last first.
-    fn blocks_of_every_iteration(&self, l: Loop) -> Vec<Block> {
-        let (loops, mut blocks) = (self.cx.loops, Vec::new());
-        let mut next = loops.latches(l).first().copied();
-        while let Some(block) = next.filter(|&block| loops.contains(l, block)) {
-            let inner = loops.innermost(block).filter(|&inner| inner != l);
-            if inner.is_none() && (!blocks.is_empty() || self.is_on_every_iteration(l, block)) {
-                blocks.push(block);
-            }
-            next = self
-                .cx
-                .domtree
-                .idom(inner.map_or(block, |inner| loops.header(inner)));
-        }
-        blocks
+    /// `last` and its dominators, as far as they are directly in `l`.
+    fn own_dominators(&self, l: Loop, last: Block) -> impl Iterator<Item = Block> {
+        let (loops, domtree) = (self.cx.loops, self.cx.domtree);
+        let inner = move |block| loops.innermost(block).filter(|&inner| inner != l);
+        let up = move |&block: &Block| {
+            domtree.idom(inner(block).map_or(block, |inner| loops.header(inner)))
+        };
+        successors(Some(last), up)
+            .take_while(move |&block| loops.contains(l, block))
+            .filter(move |&block| inner(block).is_none())
     }
 
     fn solve_exit(&mut self, l: Loop, exit: Exit) -> (Outcome, Vec<Induction>) {

@@ -8,6 +8,9 @@ use super::polynomial::Terms;
 use super::{BinOp, Expr, Exprs, Kind};
 use crate::int;
 
+/// The deepest later form of a wrap-around that is compared with its first value.
+const MAX_WRAP_AROUND_DEPTH: u8 = 10;
+
 /// A comparison of two expressions of one type: a fact, an assumption or the test of a select.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Cond {
@@ -199,7 +202,10 @@ impl Exprs {
     }
 
     fn on_tested_iteration(&mut self, e: Expr, cond: Cond) -> Option<Expr> {
-        let (l, _) = self.as_counter(cond.lhs)?;
+        // Each wrap-around inside `e` asks this again, so the work can double with every level.
+        let (l, _) = self
+            .as_counter(cond.lhs)
+            .filter(|_| self.nodes[e].depth <= MAX_WRAP_AROUND_DEPTH)?;
         self.at_iteration(e, l, cond.rhs)
     }
 

@@ -25,12 +25,18 @@ impl Knowledge<'_> {
         if let Some(c) = self.exprs.as_const(e) {
             return Range::wrapping(ty, (c.into(), c.into()));
         }
+        if let Some(&range) = self.ranges.get(&(e, hops)) {
+            return range;
+        }
         if self.exprs.is_oversized(e) || !self.burn() {
             return Range::full(ty);
         }
         let structural = self.structural_range(e, hops).unwrap_or(Range::full(ty));
-        self.narrowed(e, structural, hops)
-            .aligned(self.exprs.trailing_zeros(e))
+        let range = self
+            .narrowed(e, structural, hops)
+            .aligned(self.exprs.trailing_zeros(e));
+        self.ranges.insert((e, hops), range);
+        range
     }
 
     fn narrowed(&mut self, e: Expr, mut range: Range, hops: u32) -> Range {
@@ -44,6 +50,9 @@ impl Knowledge<'_> {
         let mut unequal: SmallVec<[(Cond, Range); 2]> = SmallVec::new();
         let apply = |range: Range, offset: i64, cond, other| {
             let ahead = offset.wrapping_sub(c);
+            if ahead == 0 {
+                return range.satisfying(cond, other);
+            }
             range.meet(
                 range
                     .moved(ahead, ty)
@@ -82,6 +91,7 @@ impl Knowledge<'_> {
     fn bound_from(&mut self, cond: Cond, hops: u32) -> Option<(Cond, Range)> {
         let other = match (self.exprs.as_const(cond.rhs), hops) {
             (None, _) if cond.cc == IntCC::NotEqual => return None,
+            (None, 0) if !cond.is_strict() => return None,
             (None, 0) => Range::full(self.exprs.ty(cond.rhs)),
             _ => self.range_within(cond.rhs, hops.saturating_sub(1)),
         };

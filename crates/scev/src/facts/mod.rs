@@ -11,6 +11,7 @@ mod simplify;
 mod sites;
 
 use cranelift_codegen::ir::{Block, Inst};
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 pub(crate) use range::Range;
@@ -116,6 +117,7 @@ impl Scev<'_> {
             summaries,
             facts,
             monotonic: Vec::new(),
+            ranges: FxHashMap::default(),
             fuel: 0,
         };
         for &cond in &scope.assumptions {
@@ -204,11 +206,14 @@ pub(crate) struct Knowledge<'a> {
     facts: Vec<Fact>,
     /// Recurrences that do not wrap, and whether that is as signed.
     monotonic: Vec<(Affine, bool)>,
+    /// The ranges worked out from the present facts, by how many hops they were allowed.
+    ranges: FxHashMap<(Expr, u32), Range>,
     fuel: u32,
 }
 
 impl Knowledge<'_> {
     pub fn assume(&mut self, cond: Cond) {
+        self.ranges.clear();
         Fact::add(self.exprs, cond, &mut self.facts);
     }
 
@@ -219,7 +224,10 @@ impl Knowledge<'_> {
 
     /// Forgets what was assumed since `mark`.
     pub fn retract(&mut self, mark: usize) {
-        self.facts.truncate(mark);
+        if mark < self.facts.len() {
+            self.ranges.clear();
+            self.facts.truncate(mark);
+        }
     }
 
     /// Counts one step of work. False once the budget is spent.

@@ -124,6 +124,10 @@ impl Range {
             (a.0.max(b.0), a.1.min(b.1))
         };
         let (signed, unsigned) = (both(true), both(false));
+        // Most facts add nothing.
+        if (signed, unsigned) == (self.bounds(true), self.bounds(false)) {
+            return self;
+        }
         // The two readings order each half of the type alike, so they can be met half by half.
         let half = |bias: i128| {
             let (low, high) = (

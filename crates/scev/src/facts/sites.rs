@@ -15,6 +15,8 @@ use crate::{Loop, Scev};
 
 /// How many of the nearest sites a scope draws on.
 const MAX_SITES: usize = 48;
+/// How many of the nearest loops lend it their induction variables.
+const MAX_LOOPS: usize = 6;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct SiteId(u32);
@@ -86,14 +88,18 @@ impl Scev<'_> {
             _ => false,
         });
         let (mut facts, mut loops) = (Vec::new(), SmallVec::new());
-        let mut next = block.after_traps(passed);
+        let (mut next, mut wants_finished) = (block.after_traps(passed), true);
         for _ in 0..MAX_SITES {
             let Some(id) = next else {
                 break;
             };
             let range = self.site_facts(id);
             facts.extend_from_slice(&self.sites.facts[range]);
-            if let Source::Header(l) = self.sites.sites[id].source {
+            // Of the loops that are over, only the last is likely to have left a value in use.
+            if let Source::Header(l) = self.sites.sites[id].source
+                && loops.len() < MAX_LOOPS
+                && (self.cx.loops.contains(l, scope.block) || std::mem::take(&mut wants_finished))
+            {
                 loops.push(l);
             }
             next = self.sites.sites[id].above;

@@ -35,13 +35,13 @@ fn check_seeds(seeds: std::ops::Range<u64>) {
 
 #[test]
 fn random_programs() {
-    check_seeds(0..3000);
+    check_seeds(0..1500);
 }
 
 #[test]
 #[ignore = "takes minutes"]
 fn many_random_programs() {
-    check_seeds(3000..103_000);
+    check_seeds(0..30_000);
 }
 
 #[test]

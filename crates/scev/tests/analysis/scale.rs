@@ -22,7 +22,7 @@ fn on_small_stack<T: Send>(job: impl FnOnce() -> T + Send) -> T {
 
 /// A loop of `v0` iterations whose parameter `v10` goes through `length` links, each `link` with
 /// `X` for the value so far and `Y` for the new one.
-fn chain(link: &str, length: u32) -> Function {
+fn chain(link: &str, length: u32) -> String {
     let mut text = String::from(
         "function %f(i32, i32) -> i32 {\nblock0(v0: i32, v1: i32):\nv2 = iconst.i32 0\nv3 = iconst.i32 1\n\
          jump block1(v2, v1)\nblock1(v4: i32, v10: i32):\n",
@@ -38,14 +38,14 @@ fn chain(link: &str, length: u32) -> Function {
         .unwrap();
     }
     let last = 10 + length;
-    parse(&format!(
+    format!(
         "{text}v5 = iadd v4, v3\nv6 = icmp ult v5, v0\nbrif v6, block1(v5, v{last}), block2\nblock2:\nreturn v{last}\n}}"
-    ))
+    )
 }
 
 /// Asks about the far end first, and returns the closed form of `v10`.
 fn examine(link: &str, length: u32) -> String {
-    let func = chain(link, length);
+    let func = parse(&chain(link, length));
     on_small_stack(|| {
         analyze(&func, |scev| {
             let (last, end) = (v(10 + length), func.layout.last_block().unwrap());
@@ -104,6 +104,20 @@ fn long_chains_of_facts_and_joins() {
         examine("vZ = icmp slt vX, v1\nvY = select vZ, v4, vX", 10_000),
         "v10"
     );
+}
+
+#[test]
+fn many_latches_and_many_exits() {
+    for target in ["block1(v4, vX)", "block2"] {
+        let link =
+            format!("vY = iadd vX, v3\nvZ = icmp eq vX, v0\nbrif vZ, {target}, blockX\nblockX:");
+        let func = parse(&chain(&link, 10_000).replace("return v10010", "return v0"));
+        let report = on_small_stack(|| clif_scev::report(&func).to_string());
+        assert_eq!(
+            report.matches("\n    exit ").count(),
+            if target == "block2" { 10_001 } else { 1 }
+        );
+    }
 }
 
 #[test]
