@@ -140,7 +140,7 @@ impl Count {
         let mut taken = taken.into_iter();
         let mut first = taken.next().ok_or(reason)?;
         for other in taken {
-            let (so_far, next) = exprs.to_common_type(first.backedges, other.backedges);
+            let (so_far, next) = exprs.in_common_type(first.backedges, other.backedges);
             first.backedges = exprs.umin(so_far, next);
             if other.never_otherwise {
                 first.backedges = other.if_assumed(exprs, first.backedges, so_far);

@@ -185,7 +185,7 @@ impl<'a> Solver<'a> {
                 .iter()
                 .try_for_each(|&cond| self.require(cond, otherwise))?;
         }
-        let (a, b) = self.known.exprs.to_common_type(a.backedges, b.backedges);
+        let (a, b) = self.known.exprs.in_common_type(a.backedges, b.backedges);
         let later = self.known.exprs.umax(a, b);
         for (part, own) in parts.into_iter().zip([a, b]) {
             if own != later {
@@ -339,7 +339,7 @@ impl<'a> Solver<'a> {
         let count = self.known.simplify(count);
         for (affine, signed) in narrow {
             let last = self.known.last_without_wrap(affine, signed);
-            let (count, last) = self.known.exprs.to_common_type(count, last);
+            let (count, last) = self.known.exprs.in_common_type(count, last);
             let bound = self.bound.filter(|_| self.assumptions.is_empty());
             if bound.is_none_or(|bound| i128::from(bound) > self.known.range(last).bounds(false).0)
             {

@@ -30,7 +30,7 @@ impl Exprs {
     }
 
     /// Two unsigned expressions in the wider of their types.
-    pub(crate) fn to_common_type(&mut self, a: Expr, b: Expr) -> (Expr, Expr) {
+    pub(crate) fn in_common_type(&mut self, a: Expr, b: Expr) -> (Expr, Expr) {
         let ty = std::cmp::max_by_key(self.ty(a), self.ty(b), |ty| ty.bits());
         (self.zext(a, ty), self.zext(b, ty))
     }

@@ -1,13 +1,13 @@
 //! Answers do not depend on what was asked before.
 
-use clif_scev::{Count, NoCount, Scev, Scope};
+use clif_scev::{Count, Expr, NoCount, Scev, Scope};
 use cranelift_codegen::ir::Function;
 use fastrand::Rng;
 
 use crate::generate;
 use crate::support::{analyze, compile};
 
-type Question = Box<dyn Fn(&mut Scev) -> String>;
+type Question<T = String> = Box<dyn Fn(&mut Scev) -> T>;
 
 fn show_count(scev: &Scev, count: Result<Count, NoCount>) -> String {
     let show = |count: Count| {
@@ -28,7 +28,7 @@ fn show_count(scev: &Scev, count: Result<Count, NoCount>) -> String {
 /// Expressions are compared as text, which also pins the order of their operands.
 fn questions(func: &Function) -> Vec<Question> {
     let mut questions: Vec<Question> = Vec::new();
-    let mut expression = |ask: Box<dyn Fn(&mut Scev) -> Option<clif_scev::Expr>>| {
+    let mut expression = |ask: Question<Option<Expr>>| {
         questions.push(Box::new(move |scev| {
             ask(scev).map_or_else(String::new, |e| scev.display(e).to_string())
         }));
