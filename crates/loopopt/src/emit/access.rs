@@ -81,7 +81,12 @@ impl Emitter<'_> {
             return (self.value(access.addr), 0);
         };
         let (base, offset) = self.split_offset(&addr);
-        (self.affine_value(base), offset)
+        // Cranelift's interpreter misreads a negative offset, and the back ends fold the sum anyway.
+        if offset < 0 {
+            (self.value(access.addr), 0)
+        } else {
+            (self.affine_value(base), offset)
+        }
     }
 
     /// One guard serves all the accesses of a pass that lie within a page after it.

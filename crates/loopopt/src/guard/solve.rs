@@ -2,7 +2,7 @@
 
 use super::{Condition, Guard, decline_unless};
 use crate::Reason;
-use crate::form::{Affine, Def, Form, Item, Level, NodeSet, Range};
+use crate::form::{Affine, Def, Form, Item, Level, Node, NodeSet, Range};
 use clif_scev::Expr;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Opcode, types};
@@ -124,6 +124,11 @@ impl Guard {
             .fold(i64::MAX.into(), i128::min) as i64
     }
 
+    /// Whether the guard is so short that a single iteration may pay for it.
+    pub fn is_short(&self) -> bool {
+        self.limits.len() == 1 && self.items.is_empty() && self.tests.is_empty()
+    }
+
     /// Whether the count is one constant.
     pub fn constant_count(&self, form: &Form) -> Option<i64> {
         match self.limits[..] {
@@ -183,18 +188,25 @@ impl Guard {
             .try_for_each(|c| self.fact(form, c.value.base))
     }
 
-    /// The code of the guard. It declines fewer than `fewest` iterations, and rounds the count
-    /// down to a multiple of `step`, a power of two that is at most `fewest`.
-    pub fn finish(mut self, form: &mut Form, fewest: i64, step: u32) -> Result<Vec<Item>, Reason> {
+    /// The code of the guard. It declines unless the loop's own exit, times `weight`, is at least
+    /// `fewest` iterations away, and rounds the count down to a multiple of the power of two `step`.
+    pub fn finish(
+        mut self,
+        form: &mut Form,
+        weight: Node,
+        fewest: i64,
+        step: u32,
+    ) -> Result<Vec<Item>, Reason> {
         self.settle(form)?;
+        let step = i64::from(step);
         // What is left to test comes after the test of the count, which may imply it.
-        let least: Vec<_> = self
+        let spares: Vec<_> = self
             .limits
             .iter()
-            .map(|&limit| form.exprs.offset(limit, -fewest))
+            .map(|&limit| form.exprs.offset(limit, -step))
             .collect();
         let mut pending = self.facts.split_off(self.tested_facts);
-        pending.retain(|&fact| !least.iter().any(|&spare| self.at_most(form, spare, fact)));
+        pending.retain(|&fact| !spares.iter().any(|&spare| self.at_most(form, spare, fact)));
         self.facts.extend(pending);
         let limits: Vec<_> = self
             .limits
@@ -204,21 +216,23 @@ impl Guard {
         let least = limits[1..].iter().fold(limits[0], |least, &limit| {
             form.binary(Opcode::Smin, least, limit)
         });
-        let count = form.binary_imm(Opcode::Band, least, -i64::from(step));
+        let count = form.binary_imm(Opcode::Band, least, -step);
         form.define(self.count, count);
-        let enough = |form: &mut Form, limit| {
-            let cond = form.compare_imm(IntCC::SignedGreaterThanOrEqual, limit, fewest);
+        let work = form.binary(Opcode::Imul, limits[0], weight);
+        let fewest = form.range(work).hi.min(fewest.into()).max(step.into()) as i64;
+        let at_least = |form: &mut Form, value, bound| {
+            let cond = form.compare_imm(IntCC::SignedGreaterThanOrEqual, value, bound);
             decline_unless(form, cond, true)
         };
         // Short loops leave by the very first test, unless it needs a load.
         let mut loads = false;
-        form.reach(limits[0], &mut NodeSet::new(), &mut |n| {
+        form.reach(work, &mut NodeSet::new(), &mut |n| {
             loads |= *form.def(n) == Def::Result
         });
         let at = if loads { self.items.len() } else { 0 };
-        self.items.splice(at..at, enough(form, limits[0])?);
-        if least != limits[0] {
-            self.items.extend(enough(form, least)?);
+        self.items.splice(at..at, at_least(form, work, fewest)?);
+        if least != work {
+            self.items.extend(at_least(form, least, step)?);
         }
         self.flush(form)?;
         Ok(self.items)

@@ -147,7 +147,7 @@ fn looping(cx: &mut Context, root: Loop, mut options: Options) -> Result<Vec<Ver
     } else if main.stops && !reenters {
         let options = Options {
             resumed: true,
-            splits: main.splits,
+            splits: main.splits.clone(),
             ..options
         };
         let one = version(
@@ -170,6 +170,25 @@ fn looping(cx: &mut Context, root: Loop, mut options: Options) -> Result<Vec<Ver
                 .filter(|rest| rest.iter().all(|version| !version.reenters))
                 .flatten(),
         );
+    } else if !reenters
+        && cx.loops.children(root).is_empty()
+        && (main.tests_overlap || cx.loops.parent(root).is_some())
+    {
+        // Here the original would run often: for short counts, or where arrays overlap.
+        let plain = version(
+            cx,
+            root,
+            &Options {
+                resumed: true,
+                splits: main.splits,
+                ..options
+            },
+            Role::Plain,
+        );
+        let useful = plain
+            .ok()
+            .filter(|plain| !plain.version.reenters && (plain.is_eager || main.tests_overlap));
+        versions.extend(useful.map(|plain| plain.version));
     }
     Ok(versions)
 }

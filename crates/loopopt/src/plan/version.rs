@@ -3,16 +3,18 @@
 use super::Version;
 use super::cost::{self, Work, loops_in};
 use super::schedule::Scheduler;
-use crate::form::{Item, Level, Loop, each_item};
+use crate::form::{Form, Item, Level, Loop, Node, each_item};
 use crate::lift::{Context, MAX_CHAIN, Nest, Options, Splits, lift};
 use crate::memory::{Apart, Memory, Proof};
 use crate::replicate::{Schedule, replicate};
 use crate::rewrite::{Flatten, flatten, interchange, promote};
 use crate::{Reason, Transform, Transforms};
-use cranelift_codegen::ir::{Inst, Opcode};
+use cranelift_codegen::ir::{Inst, Opcode, types};
 
 /// Fewer iterations than this do not pay for a guard.
 const FEWEST_ITERATIONS: i64 = 8;
+/// The same for the innermost iterations of a nest, whose guard is longer.
+const FEWEST_IN_NEST: i64 = 64;
 /// The most instructions that replace a loop with a constant count.
 const MAX_UNROLLED_SIZE: u32 = 160;
 /// A fast loop has to take at most this share of the original's time.
@@ -24,6 +26,8 @@ pub(super) enum Role {
     Main,
     /// The other phase of a branch.
     Second,
+    /// What the wider loops leave or decline, one iteration at a time and with no test of overlap.
+    Plain,
     /// The first few iterations.
     Peel,
     /// The iterations until this load is aligned.
@@ -39,6 +43,9 @@ pub(super) struct Planned {
     pub alignment: Option<Inst>,
     /// It stops before one iteration that it cannot run.
     pub stops: bool,
+    /// It runs even a single iteration.
+    pub is_eager: bool,
+    pub tests_overlap: bool,
 }
 
 /// Lifts the nest, and hoists only the loads that the guard can keep apart from its stores.
@@ -64,7 +71,7 @@ fn lift_and_separate(
                 // An iteration is peeled because it is not like the others.
                 let mut apart = |other| {
                     !load.depends(&nest.form, other)
-                        || role != Role::Peel
+                        || !matches!(role, Role::Peel | Role::Plain)
                             && memory
                                 .separate(&mut nest.form, &mut proof, load, other)
                                 .is_ok()
@@ -86,7 +93,7 @@ fn lift_and_separate(
 struct Draft {
     body: Vec<Item>,
     proof: Proof,
-    state: Vec<crate::form::Node>,
+    state: Vec<Node>,
     transforms: Transforms,
 }
 
@@ -313,18 +320,25 @@ pub(super) fn version(
         .steps(Level::ROOT)
         .last()
         .map_or(1, |shape| shape.width());
-    let short = guard.constant_count(&form).is_some()
-        || complete
-        || !matches!(role, Role::Main | Role::Second);
-    let fewest = if short {
-        step.into()
-    } else {
-        FEWEST_ITERATIONS.max(step.into())
+    let is_loop = matches!(role, Role::Main | Role::Second);
+    let fewest = match role {
+        _ if guard.constant_count(&form).is_some() => 1,
+        Role::Unrolled => 1,
+        Role::Plain if guard.is_short() => 1,
+        _ if is_nest => FEWEST_IN_NEST,
+        _ => FEWEST_ITERATIONS,
     };
-    if guard.most(&form) < fewest {
+    if is_loop && !complete && guard.most(&form) < fewest {
         return Err(Reason::Unprofitable);
     }
-    let mut items = guard.finish(&mut form, fewest, step)?;
+    let weight = loops_in(&body)
+        .first()
+        .and_then(|root| inner_iterations(&mut form, root));
+    let (weight, fewest) = weight.map_or_else(
+        || (form.int(types::I64, 1), if is_nest { 1 } else { fewest }),
+        |weight| (weight, fewest),
+    );
+    let mut items = guard.finish(&mut form, weight, fewest, step)?;
     let guard = items.len();
     items.extend(replicate(
         &mut form, cx.target, &apart, &state, &schedule, &body,
@@ -352,7 +366,7 @@ pub(super) fn version(
                 .ok_or(Reason::TooLarge)?
         }
     };
-    if matches!(role, Role::Main | Role::Second) {
+    if is_loop || role == Role::Plain {
         if !counted
             && levels.iter().all(|shape| shape.lanes == 1)
             && !transforms.contains(Transform::RemoveChecks)
@@ -391,7 +405,18 @@ pub(super) fn version(
         splits,
         alignment,
         stops: apart.splits,
+        is_eager: fewest == 1,
+        tests_overlap: apart.tests > 0,
     })
+}
+
+/// How often the first innermost loop inside `l` runs its body, if that is an invariant.
+fn inner_iterations(form: &mut Form, l: &Loop) -> Option<Node> {
+    let Some(inner) = loops_in(&l.body).first().copied() else {
+        return Some(form.int(types::I64, 1));
+    };
+    let below = inner_iterations(form, inner).filter(|_| form.varies(inner.count) == 0)?;
+    Some(form.binary(Opcode::Imul, inner.count, below))
 }
 
 /// Ends the loop where the address of `load` reaches a multiple of 16.
