@@ -146,6 +146,7 @@ pub(crate) fn run(
         unrolled: 0,
     };
     let (mut plans, mut served): (Vec<(Loop, Vec<Version>)>, _) = (Vec::new(), EntitySet::new());
+    let mut planned = EntitySet::new();
     for l in loops.loops() {
         if loops
             .parent(l)
@@ -154,11 +155,21 @@ pub(crate) fn run(
             served.insert(l);
             continue;
         }
+        // Where a nest's guard fails, that of a smaller nest inside it would too.
+        if loops
+            .parent(l)
+            .is_some_and(|parent| planned.contains(parent))
+            && !loops.children(l).is_empty()
+        {
+            planned.insert(l);
+            continue;
+        }
         match reasons[l].map_or_else(|| plan(&mut cx, l), Err) {
             Ok(versions) => {
                 if !versions.iter().any(|version| version.fragile) {
                     served.insert(l);
                 }
+                planned.insert(l);
                 plans.push((l, versions));
             }
             Err(reason) => remarks.push(Remark::new(

@@ -100,8 +100,14 @@ impl Lifter<'_, '_> {
             _ if opcode.can_trap() => {
                 self.trap(Op::new(opcode, self.imm(inst)?, &args), inst, items)
             }
+            // Its condition has to be computed, even where ranges settle it.
+            SelectSpectreGuard if self.nest.form.as_const(args[0]).is_some() => {
+                return Err(self.blame(inst));
+            }
             Ushr | Sshr => self.shift_index(&args, opcode == Sshr),
-            Uextend | Sextend => self.extend_index(args[0], opcode == Sextend, inst),
+            Uextend | Sextend if !self.options.keeps_checks => {
+                self.extend_index(args[0], opcode == Sextend, inst)
+            }
             Select | Smin | Smax | Umin | Umax => self.settled_choice(inst, opcode, &args),
             _ => None,
         };
@@ -131,7 +137,7 @@ impl Lifter<'_, '_> {
     }
 
     pub(super) fn removes_checks(&self) -> bool {
-        self.cx.config.allows(Transform::RemoveChecks)
+        self.cx.config.allows(Transform::RemoveChecks) && !self.options.keeps_checks
     }
 
     /// Makes the guard prove that the checked operation `opcode` does not overflow, if it can.

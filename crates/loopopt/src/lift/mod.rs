@@ -69,6 +69,8 @@ pub(crate) struct Options {
     pub resumed: bool,
     /// Run at most this many iterations and assume nothing of their branches.
     pub peel: Option<i64>,
+    /// Leave checks and the extensions of indices in the loop, so that the guard has little to do.
+    pub keeps_checks: bool,
     /// Which way branches were assumed to go by an earlier lift.
     pub splits: Splits,
 }

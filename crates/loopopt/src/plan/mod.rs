@@ -9,7 +9,7 @@ use crate::lift::{Context, Options};
 use crate::{Reason, Shape, Transform, Transforms};
 use clif_scev::Loop;
 use cranelift_codegen::ir::Value;
-use version::{Role, version};
+use version::{Planned, Role, version};
 
 /// A loop of at most this many iterations may be replaced by them.
 const MAX_UNROLLED_ROOT: u64 = 32;
@@ -175,20 +175,26 @@ fn looping(cx: &mut Context, root: Loop, mut options: Options) -> Result<Vec<Ver
         && (main.tests_overlap || cx.loops.parent(root).is_some())
     {
         // Here the original would run often: for short counts, or where arrays overlap.
-        let plain = version(
-            cx,
-            root,
-            &Options {
-                resumed: true,
-                splits: main.splits,
-                ..options
-            },
-            Role::Plain,
-        );
-        let useful = plain
+        let options = Options {
+            resumed: true,
+            splits: main.splits,
+            ..options
+        };
+        let useful =
+            |plain: &Planned| !plain.version.reenters && (plain.is_eager || main.tests_overlap);
+        let mut plain = [false, true].into_iter().filter_map(|keeps_checks| {
+            version(
+                cx,
+                root,
+                &Options {
+                    keeps_checks,
+                    ..options.clone()
+                },
+                Role::Plain,
+            )
             .ok()
-            .filter(|plain| !plain.version.reenters && (plain.is_eager || main.tests_overlap));
-        versions.extend(useful.map(|plain| plain.version));
+        });
+        versions.extend(plain.find(useful).map(|plain| plain.version));
     }
     Ok(versions)
 }

@@ -14,7 +14,7 @@ use cranelift_codegen::ir::{Inst, Opcode, types};
 /// Fewer iterations than this do not pay for a guard.
 const FEWEST_ITERATIONS: i64 = 8;
 /// The same for the innermost iterations of a nest, whose guard is longer.
-const FEWEST_IN_NEST: i64 = 64;
+const FEWEST_IN_NEST: i64 = 16;
 /// The most instructions that replace a loop with a constant count.
 const MAX_UNROLLED_SIZE: u32 = 160;
 /// A fast loop has to take at most this share of the original's time.
@@ -372,8 +372,14 @@ pub(super) fn version(
             && !transforms.contains(Transform::RemoveChecks)
         {
             return Err(Reason::NoCountedExit);
-        } else if original.is_some_and(|original| cycles > PROFITABLE * original)
-            && !transforms.contains(Transform::Promote)
+        } else if original.is_some_and(|original| {
+            cycles
+                > if options.keeps_checks {
+                    original
+                } else {
+                    PROFITABLE * original
+                }
+        }) && !transforms.contains(Transform::Promote)
         {
             return Err(Reason::Unprofitable);
         }
