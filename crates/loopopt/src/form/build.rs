@@ -137,7 +137,7 @@ impl Form {
         use Opcode::*;
         if !matches!(
             op.opcode,
-            Iadd | Isub | Imul | Ineg | Bnot | Ishl | Bor | Ireduce | Uextend | Sextend
+            Iadd | Isub | Imul | Ineg | Bnot | Ishl | Bor | Bxor | Ireduce | Uextend | Sextend
         ) {
             return None;
         }
@@ -156,7 +156,7 @@ impl Form {
             (Ineg, _) => a.scale(x, -1),
             (Bnot, _) => a.scale(x, -1).offset(x, -1),
             (Ishl, _) => a.scale(x, 1 << (c? as u32 & (ty.bits() - 1))),
-            (Bor, _) => {
+            (Bor | Bxor, _) => {
                 let zeros = a
                     .strides
                     .iter()
@@ -164,7 +164,12 @@ impl Form {
                     .chain([a.base])
                     .map(|e| x.trailing_zeros(e))
                     .min()?;
-                a.offset(x, c.filter(|&c| c >= 0 && 64 - c.leading_zeros() <= zeros)?)
+                let is_apart = |c: i64| c >= 0 && 64 - c.leading_zeros() <= zeros;
+                match c? {
+                    c if is_apart(c) => a.offset(x, c),
+                    c if is_apart(!c) && op.opcode == Bxor => a.scale(x, -1).offset(x, c),
+                    _ => return None,
+                }
             }
             (Ireduce, _) => a.map(x, |x, e| x.trunc(e, ty)),
             (Uextend, _) if a.is_invariant() => Affine::invariant(x.zext(a.base, ty)),
@@ -202,6 +207,22 @@ impl Form {
                     .filter(|_| self.is_bool(a))?;
                 let flipped = self.compare(cc.complement(), x, y);
                 Some(self.resize(flipped, ty, false))
+            }
+            // LLVM clears the bits of a mask that the shift drops, which hides a complement.
+            (Ishl, Some(shift @ 1..8)) => {
+                let [x, mask] = self.args_of(a, Bxor)?;
+                let dropped = 64 - i64::from(ty.bits()) + shift;
+                let mask = self.as_const(mask).filter(|&mask| mask > 0)? << dropped >> dropped;
+                (mask < 0).then_some(())?;
+                let flipped = self.binary_imm(Bxor, x, mask);
+                Some(self.binary(Ishl, flipped, op.args[1]))
+            }
+            (Sextend, _)
+                if let Some([x]) = self.args_of(a, Ireduce)
+                    && self.ty(x) == ty
+                    && self.range(x).within(Range::of(self.ty(a))) =>
+            {
+                Some(x)
             }
             (Ireduce | Uextend | Sextend, _) => {
                 let inner = self.as_op(a)?;

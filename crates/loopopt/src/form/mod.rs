@@ -110,6 +110,11 @@ impl Form {
         self.deepest
     }
 
+    /// The length of the longest chain of nodes under `node`.
+    pub fn depth_of(&self, node: Node) -> u32 {
+        self.nodes[node].depth
+    }
+
     pub fn as_op(&self, node: Node) -> Option<&Op> {
         match self.def(node) {
             Def::Op(op) => Some(op),

@@ -27,8 +27,12 @@ struct Condition {
 /// The guard of one fast loop, while it is being collected.
 #[derive(Clone)]
 pub(crate) struct Guard {
-    /// How many iterations of the root the fast loop runs. [`Guard::finish`] defines it.
+    /// How many iterations of the root the fast loop runs.
     pub count: Node,
+    /// How many of the original's those are. [`Guard::finish`] defines it.
+    originals: Node,
+    /// The iterations of a rerolled root in one of the original's.
+    copies: i64,
     /// Ranges of atoms that the guard tests, or that follow from its tests.
     assumed: FxHashMap<Expr, Range>,
     untested: Vec<Expr>,
@@ -39,15 +43,18 @@ pub(crate) struct Guard {
     tested_facts: usize,
     /// Values and whether each must be non-zero.
     tests: Vec<(Node, bool)>,
-    /// Upper bounds on the count. The first is the one that usually decides.
+    /// Upper bounds on `originals`. The first is the one that usually decides.
     limits: Vec<Expr>,
     items: Vec<Item>,
 }
 
 impl Guard {
     pub fn new(form: &mut Form) -> Guard {
+        let count = form.result(types::I64, 0);
         Guard {
-            count: form.result(types::I64, 0),
+            count,
+            originals: count,
+            copies: 1,
             assumed: FxHashMap::default(),
             untested: Vec::new(),
             anchors: Vec::new(),

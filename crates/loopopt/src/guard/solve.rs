@@ -104,6 +104,14 @@ impl Guard {
 
     /// Bounds the root's count by `limit`.
     pub fn limit(&mut self, form: &mut Form, limit: Expr) {
+        let limit = match self.copies {
+            1 => limit,
+            copies => {
+                let margin = form.exprs.offset(limit, -copies);
+                let whole = self.passes(form, margin, copies);
+                whole.unwrap_or_else(|| form.exprs.constant(types::I64, 0))
+            }
+        };
         let most = self.range(form, limit);
         let implied = |guard: &Guard, form: &mut Form, old| {
             guard.range(form, old).hi <= most.lo || guard.at_most(form, old, limit)
@@ -116,11 +124,18 @@ impl Guard {
         }
     }
 
+    /// Makes `copies` iterations of each that the solved root has, and gives the new count.
+    pub fn subdivide(&mut self, form: &mut Form, copies: i64) -> Node {
+        self.copies = copies;
+        self.count = form.binary_imm(Opcode::Imul, self.originals, copies);
+        self.count
+    }
+
     /// The most iterations that the root can run.
     pub fn most(&self, form: &Form) -> i64 {
         self.limits
             .iter()
-            .map(|&limit| self.range(form, limit).hi)
+            .map(|&limit| self.range(form, limit).hi * i128::from(self.copies))
             .fold(i64::MAX.into(), i128::min) as i64
     }
 
@@ -132,7 +147,7 @@ impl Guard {
     /// Whether the count is one constant.
     pub fn constant_count(&self, form: &Form) -> Option<i64> {
         match self.limits[..] {
-            [limit] => form.exprs.as_const(limit),
+            [limit] => form.exprs.as_const(limit)?.checked_mul(self.copies),
             _ => None,
         }
     }
@@ -198,7 +213,9 @@ impl Guard {
         step: u32,
     ) -> Result<Vec<Item>, Reason> {
         self.settle(form)?;
-        let step = i64::from(step);
+        // The original can resume only after a whole iteration of its own.
+        let step = i64::from(step >> self.copies.trailing_zeros()).max(1);
+        let fewest = (fewest + self.copies - 1) / self.copies;
         // What is left to test comes after the test of the count, which may imply it.
         let spares: Vec<_> = self
             .limits
@@ -217,7 +234,7 @@ impl Guard {
             form.binary(Opcode::Smin, least, limit)
         });
         let count = form.binary_imm(Opcode::Band, least, -step);
-        form.define(self.count, count);
+        form.define(self.originals, count);
         let work = form.binary(Opcode::Imul, limits[0], weight);
         let fewest = form.range(work).hi.min(fewest.into()).max(step.into()) as i64;
         let at_least = |form: &mut Form, value, bound| {

@@ -22,8 +22,9 @@ pub(crate) use split::Splits;
 
 use crate::form::{Access, Form, Item, Levels, Node};
 use crate::guard::Guard;
+use crate::rewrite::reroll::reroll;
 use crate::target::Target;
-use crate::{Config, Embedder, Reason, Transforms};
+use crate::{Config, Embedder, Reason, Transform, Transforms};
 use clif_scev::{Expr, Loop, LoopForest, Scev};
 use cranelift_codegen::ir::{Function, Inst, Value};
 use rustc_hash::FxHashMap;
@@ -168,6 +169,9 @@ pub(crate) fn lift(cx: &mut Context, root: Loop, options: &Options) -> Result<Ne
     };
     lifter.root_loop()?;
     lifter.nest.form.sweep(&mut lifter.nest.body);
+    if lifter.cx.config.allows(Transform::Reroll) {
+        reroll(&mut lifter.nest);
+    }
     Ok(lifter.nest)
 }
 

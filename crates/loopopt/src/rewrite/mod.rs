@@ -6,6 +6,7 @@
 mod flatten;
 mod interchange;
 mod promote;
+pub(crate) mod reroll;
 
 pub(crate) use flatten::{Flatten, flatten};
 pub(crate) use interchange::interchange;

@@ -1,0 +1,110 @@
+//! Turns a body that its producer unrolled back into one iteration.
+//!
+//! ```text
+//! for i in 0..n { s += a[2i + 1] + a[2i] }    =>    for i in 0..2n { s += a[i] }
+//! ```
+//!
+//! [`guess`] proposes the iteration, and may be wrong. [`Rolled::covers`] is the proof: it runs the
+//! proposal once for each copy, and finds each of its accesses and results in the body. The copies
+//! have source locations of their own, so a body that can still trap or leave stays as it is.
+
+mod equal;
+mod guess;
+mod rebuild;
+mod verify;
+
+pub(crate) use equal::Equality;
+pub(crate) use rebuild::Rebuild;
+pub(crate) use verify::Rolled;
+
+use crate::form::{Affine, Form, Item, Level, Loop, Node};
+use crate::lift::Nest;
+use crate::{Transform, Transforms};
+use cranelift_codegen::ir::{Opcode, types};
+
+/// The most copies in one body.
+pub(crate) const MAX_COPIES: i64 = 8;
+/// The most ways to carry a loop's phis that are tried.
+const MAX_ATTEMPTS: usize = 16;
+
+/// Rerolls the innermost loops of `nest`.
+pub(crate) fn reroll(nest: &mut Nest) {
+    let mut body = std::mem::take(&mut nest.body);
+    let mut done = Transforms::default();
+    each_innermost(&mut body, &mut |l| {
+        let form = &mut nest.form;
+        let mut equality = Equality::new(form);
+        let Some((copies, rolled)) = (2..=MAX_COPIES)
+            .rev()
+            .find_map(|copies| Some((copies, roll(form, &mut equality, l, copies)?)))
+        else {
+            return;
+        };
+        l.count = match l.level {
+            Level::ROOT => nest.guard.subdivide(form, copies),
+            _ => form.binary_imm(Opcode::Imul, l.count, copies),
+        };
+        (l.phis, l.body) = (rolled.phis, rolled.body);
+        let weight = &mut nest.weights[usize::from(l.level.0)];
+        *weight = weight.div_ceil(copies as u32);
+        done.insert(Transform::Reroll);
+    });
+    nest.body = body;
+    nest.transforms.extend(done.iter());
+}
+
+fn each_innermost(items: &mut [Item], f: &mut impl FnMut(&mut Loop)) {
+    for item in items {
+        match item {
+            Item::Loop(l) if !l.body.iter().any(Item::has_loop) => f(l),
+            _ => item
+                .children_mut()
+                .iter_mut()
+                .for_each(|child| each_innermost(child, f)),
+        }
+    }
+}
+
+/// The iteration of which the innermost loop `l` runs `copies` in each pass.
+pub(crate) fn roll(
+    form: &mut Form,
+    equality: &mut Equality,
+    l: &Loop,
+    copies: i64,
+) -> Option<Rolled> {
+    if l.body.iter().any(|item| item.any(&Item::is_barrier)) {
+        return None;
+    }
+    let guess = guess::guess(form, l, copies)?;
+    let first = multiple(form, l.level, copies);
+    let state: Vec<Node> = l.phis.iter().map(|phi| phi.node).collect();
+    choices(&guess.nexts).find_map(|nexts| {
+        let rolled = guess.with(form, l, &nexts, copies)?;
+        let after = rolled.covers(form, equality, &first, copies, &state, &l.body)?;
+        let mut pairs = after.into_iter().zip(&l.phis);
+        pairs
+            .all(|(node, phi)| equality.holds(form, node, phi.next))
+            .then_some(rolled)
+    })
+}
+
+/// `factor` times the iteration number of `level`.
+pub(crate) fn multiple(form: &mut Form, level: Level, factor: i64) -> Affine {
+    let [zero, stride] = [0, factor].map(|c| form.exprs.constant(types::I64, c));
+    Affine::invariant(zero).with_stride(&mut form.exprs, level, stride)
+}
+
+/// The first few ways to pick one of each list.
+pub(crate) fn choices<T: Copy>(lists: &[Vec<T>]) -> impl Iterator<Item = Vec<T>> {
+    let ways = lists
+        .iter()
+        .fold(1, |ways: usize, list| ways.saturating_mul(list.len()));
+    (0..ways.min(MAX_ATTEMPTS)).map(move |mut way| {
+        let pick = |list: &Vec<T>| {
+            let picked = list[way % list.len()];
+            way /= list.len();
+            picked
+        };
+        lists.iter().map(pick).collect()
+    })
+}
