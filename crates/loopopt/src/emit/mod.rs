@@ -26,8 +26,8 @@ use rustc_hash::FxHashMap;
 #[derive(Clone, Copy)]
 struct Sequel {
     block: Block,
-    /// The argument after the header's own, in each of the two cases.
-    extra: Option<[Value; 2]>,
+    /// The argument after the header's own.
+    extra: Option<Value>,
 }
 
 struct Emitter<'a> {
@@ -47,7 +47,8 @@ struct Emitter<'a> {
     leaving: bool,
     /// The header's parameters on entry.
     starts: &'a [Value],
-    sequel: Sequel,
+    resume: Sequel,
+    decline: Sequel,
     /// New blocks go before this one.
     before: Block,
     /// The first block that runs only if the guard passes.
@@ -73,7 +74,7 @@ fn emit(
     version: &mut Version,
     entry: Block,
     starts: &[Value],
-    sequel: Sequel,
+    [resume, decline]: [Sequel; 2],
 ) -> Block {
     let mut emitter = Emitter {
         pos: FuncCursor::new(func).at_bottom(entry),
@@ -87,8 +88,9 @@ fn emit(
         open: Vec::new(),
         leaving: false,
         starts,
-        sequel,
-        before: sequel.block,
+        resume,
+        decline,
+        before: decline.block,
         witness: None,
     };
     for &(node, value) in &version.known {
@@ -187,12 +189,13 @@ impl Emitter<'_> {
             self.values_of(args.iter().copied())
         };
         let Way::Edge(branch, successor) = way else {
-            args.extend(
-                self.sequel
-                    .extra
-                    .map(|extra| BlockArg::Value(extra[usize::from(way == Way::Decline)])),
-            );
-            return (self.sequel.block, args);
+            let sequel = if way == Way::Decline {
+                self.decline
+            } else {
+                self.resume
+            };
+            args.extend(sequel.extra.map(BlockArg::Value));
+            return (sequel.block, args);
         };
         // The edge may lead to another loop's fast loops by now, with an argument of theirs.
         let dfg = &self.pos.func.dfg;

@@ -87,11 +87,12 @@ pub(crate) fn splice(
         } else {
             stage(func)
         };
-        let sequel = Sequel {
+        let resume = if version.skips_others { header } else { block };
+        let sequels = [(resume, 0), (block, 1)].map(|(block, case)| Sequel {
             block,
-            extra: extra.filter(|_| block == header),
-        };
-        let witness = emit(func, target, version, entry, &starts, sequel);
+            extra: extra.filter(|_| block == header).map(|extra| extra[case]),
+        });
+        let witness = emit(func, target, version, entry, &starts, sequels);
         (entry, starts) = (block, params);
         witness
     };

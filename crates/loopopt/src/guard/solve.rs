@@ -204,12 +204,13 @@ impl Guard {
     }
 
     /// The code of the guard. It declines unless the loop's own exit, times `weight`, is at least
-    /// `fewest` iterations away, and rounds the count down to a multiple of the power of two `step`.
+    /// `fewest` iterations away and less than `below`, and rounds the count down to a multiple of the power of two `step`.
     pub fn finish(
         mut self,
         form: &mut Form,
         weight: Node,
         fewest: i64,
+        below: Option<i64>,
         step: u32,
     ) -> Result<Vec<Item>, Reason> {
         self.settle(form)?;
@@ -247,7 +248,15 @@ impl Guard {
             loads |= *form.def(n) == Def::Result
         });
         let at = if loads { self.items.len() } else { 0 };
-        self.items.splice(at..at, at_least(form, work, fewest)?);
+        let first = match below {
+            None => at_least(form, work, fewest)?,
+            Some(below) => {
+                let spare = form.binary_imm(Opcode::Isub, work, fewest);
+                let between = form.compare_imm(IntCC::UnsignedLessThan, spare, below - fewest);
+                decline_unless(form, between, true)?
+            }
+        };
+        self.items.splice(at..at, first);
         if least != work {
             self.items.extend(at_least(form, least, step)?);
         }

@@ -399,7 +399,13 @@ impl Lifter<'_, '_> {
             let mut proved = !is_check || self.removes_checks();
             if form.as_const(cond).is_some_and(|c| (c != 0) == want) {
                 continue;
-            } else if proved && invariant && form.as_const(cond).is_none() {
+            } else if proved
+                && is_bound
+                && self.options.unroll_root
+                && let Some((margin, _)) = self.margin(cond, want)
+            {
+                self.nest.guard.require(&self.nest.form, margin);
+            } else if proved && invariant && self.nest.form.as_const(cond).is_none() {
                 self.nest.guard.test(cond, want);
             } else if proved && let Some(op) = flag {
                 proved = self.no_overflow(op.opcode, &op.args);

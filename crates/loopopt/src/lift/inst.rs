@@ -161,7 +161,9 @@ impl Lifter<'_, '_> {
     /// The extension of a 32-bit index, as a 64-bit recurrence.
     fn extend_index(&mut self, index: Node, signed: bool, inst: Inst) -> Option<Node> {
         let (dfg, form) = (&self.cx.func.dfg, &mut self.nest.form);
-        let narrow = form.affine(index).filter(|a| !a.is_invariant())?;
+        let narrow = form
+            .affine(index)
+            .filter(|a| !a.is_invariant() || self.options.unroll_root)?;
         let small =
             |s: &(Level, _)| form.exprs.constant_term(s.1).unsigned_abs() <= MAX_INDEX_STRIDE;
         let is_index = form.ty(index) == types::I32

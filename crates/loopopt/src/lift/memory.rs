@@ -88,7 +88,14 @@ impl Lifter<'_, '_> {
     /// Moves an invariant load to the guard, on the assumption that no store changes it.
     fn hoist(&mut self, access: Access) -> Result<Option<Node>, Reason> {
         let func = self.cx.func;
+        // Once the root is unrolled all its addresses are invariant, but most loads gain nothing.
+        let pointer = func.dfg.resolve_aliases(func.dfg.inst_args(access.inst)[0]);
+        let is_stream = self.options.unroll_root
+            && self
+                .block_of(pointer)
+                .is_some_and(|block| self.cx.loops.contains(self.root, block));
         if self.nest.form.varies(access.addr) != 0
+            || is_stream
             || access.volatile
             || self.options.pinned.contains(&access.inst)
             || !self.cx.config.allows(Transform::Hoist)
@@ -236,7 +243,10 @@ impl Lifter<'_, '_> {
                 .all(|(_, term)| !matches!(x.kind(term), Kind::Zext(_) | Kind::Sext(_)));
             (base.is_invariant() && clean).then_some((scale, base))
         })?;
-        self.nest.transforms.insert(Transform::RemoveChecks);
+        let removes = self.cx.config.allows(Transform::RemoveChecks);
+        self.nest
+            .transforms
+            .extend(removes.then_some(Transform::RemoveChecks));
         let (index, bound, base) = (form.node(index), form.invariant(bound), form.node(base));
         Some((
             inner,

@@ -32,6 +32,8 @@ pub(crate) struct Version {
     pub declined: Vec<(Transform, Reason)>,
     /// The original comes back to the fast loops after each of its iterations.
     pub reenters: bool,
+    /// What it leaves goes straight to the original, so the versions after it start afresh.
+    pub skips_others: bool,
     /// The guard may fail while the inner loops have work to do, so they want their own.
     pub fragile: bool,
     /// The estimate for one iteration of the root, or for all if they are unrolled.
@@ -172,29 +174,33 @@ fn looping(cx: &mut Context, root: Loop, mut options: Options) -> Result<Vec<Ver
         );
     } else if !reenters
         && cx.loops.children(root).is_empty()
-        && (main.tests_overlap || cx.loops.parent(root).is_some())
+        && (main.tests_overlap
+            || cx.loops.parent(root).is_some()
+                && !options.resumed
+                && cx
+                    .constant_trips(root)
+                    .is_none_or(|trips| trips > MAX_UNROLLED_ROOT))
     {
-        // Here the original would run often: for short counts, or where arrays overlap.
+        // Here the original would run often: where arrays overlap, or for short counts.
+        let (role, at) = if main.tests_overlap {
+            (Role::Plain, versions.len())
+        } else {
+            (Role::Short, 0)
+        };
         let options = Options {
-            resumed: true,
+            resumed: role == Role::Plain,
             splits: main.splits,
             ..options
         };
-        let useful =
-            |plain: &Planned| !plain.version.reenters && (plain.is_eager || main.tests_overlap);
-        let mut plain = [false, true].into_iter().filter_map(|keeps_checks| {
-            version(
-                cx,
-                root,
-                &Options {
-                    keeps_checks,
-                    ..options.clone()
-                },
-                Role::Plain,
-            )
-            .ok()
+        let attempts = [false, true].into_iter().map(|keeps_checks| Options {
+            keeps_checks,
+            ..options.clone()
         });
-        versions.extend(plain.find(useful).map(|plain| plain.version));
+        let mut plain = attempts.filter_map(|options| version(cx, root, &options, role).ok());
+        let sound = |plain: &Planned| {
+            !plain.version.reenters && (options.resumed || plain.splits.peel <= 0)
+        };
+        versions.splice(at..at, plain.find(sound).map(|plain| plain.version));
     }
     Ok(versions)
 }

@@ -148,7 +148,12 @@ impl Scheduler<'_> {
         let work = cost::work(self.form, self.target, l);
         let unrolls = self.config.allows(Transform::Unroll);
         let most = if unrolls { self.most(l) } else { 1 };
-        let room = self.target.registers * 2 / 3 / work.loads.clamp(1, 2);
+        // The e-graph puts all the loads of a reduction ahead of its arithmetic.
+        let room = if l.phis.is_empty() {
+            self.target.registers * 2 / 3
+        } else {
+            self.target.registers / 2
+        } / work.loads.clamp(1, 2);
         let branchy = l
             .body
             .iter()
@@ -156,7 +161,7 @@ impl Scheduler<'_> {
         let limit = if branchy || work.is_held_up() && work.latency > 1 {
             4
         } else {
-            room.min(8)
+            room.clamp(4, 8)
         };
         let copies = power_below(
             (SCALAR_PASS / (work.instructions - 2).max(1))
@@ -192,12 +197,15 @@ impl Scheduler<'_> {
         let (work, _) = self.price(l, &schedule, &proof)?;
         let body = (work.instructions - 2).max(1);
         let copies = if unrolls {
-            power_below(
-                (VECTOR_PASS / body)
-                    .min(4)
-                    .min(self.most(l) / lanes)
-                    .min(self.target.vector_registers / 2 / work.loads.max(1)),
-            )
+            power_below((VECTOR_PASS / body).min(4).min(self.most(l) / lanes).min(
+                self.target.vector_registers
+                    / 2
+                    / if l.phis.is_empty() {
+                        1
+                    } else {
+                        work.loads.max(1)
+                    },
+            ))
         } else {
             1
         };

@@ -26,6 +26,8 @@ pub(super) enum Role {
     Main,
     /// The other phase of a branch.
     Second,
+    /// A count too small for the wider loops, one iteration at a time. It comes before them.
+    Short,
     /// What the wider loops leave or decline, one iteration at a time and with no test of overlap.
     Plain,
     /// The first few iterations.
@@ -43,8 +45,6 @@ pub(super) struct Planned {
     pub alignment: Option<Inst>,
     /// It stops before one iteration that it cannot run.
     pub stops: bool,
-    /// It runs even a single iteration.
-    pub is_eager: bool,
     pub tests_overlap: bool,
 }
 
@@ -71,7 +71,7 @@ fn lift_and_separate(
                 // An iteration is peeled because it is not like the others.
                 let mut apart = |other| {
                     !load.depends(&nest.form, other)
-                        || !matches!(role, Role::Peel | Role::Plain)
+                        || !matches!(role, Role::Peel | Role::Plain | Role::Short)
                             && memory
                                 .separate(&mut nest.form, &mut proof, load, other)
                                 .is_ok()
@@ -324,7 +324,8 @@ pub(super) fn version(
     let fewest = match role {
         _ if guard.constant_count(&form).is_some() => 1,
         Role::Unrolled => 1,
-        Role::Plain if guard.is_short() => 1,
+        Role::Plain | Role::Short if guard.is_short() => 1,
+        Role::Short => return Err(Reason::Unprofitable),
         _ if is_nest => FEWEST_IN_NEST,
         _ => FEWEST_ITERATIONS,
     };
@@ -338,7 +339,13 @@ pub(super) fn version(
         || (form.int(types::I64, 1), if is_nest { 1 } else { fewest }),
         |weight| (weight, fewest),
     );
-    let mut items = guard.finish(&mut form, weight, fewest, step)?;
+    let mut items = guard.finish(
+        &mut form,
+        weight,
+        fewest,
+        (role == Role::Short).then_some(FEWEST_ITERATIONS),
+        step,
+    )?;
     let guard = items.len();
     items.extend(replicate(
         &mut form, cx.target, &apart, &state, &schedule, &body,
@@ -366,7 +373,7 @@ pub(super) fn version(
                 .ok_or(Reason::TooLarge)?
         }
     };
-    if is_loop || role == Role::Plain {
+    if is_loop || matches!(role, Role::Plain | Role::Short) {
         if !counted
             && levels.iter().all(|shape| shape.lanes == 1)
             && !transforms.contains(Transform::RemoveChecks)
@@ -402,6 +409,7 @@ pub(super) fn version(
         levels,
         declined,
         reenters,
+        skips_others: role == Role::Short,
         fragile,
         cycles,
         size,
@@ -411,7 +419,7 @@ pub(super) fn version(
         splits,
         alignment,
         stops: apart.splits,
-        is_eager: fewest == 1,
+
         tests_overlap: apart.tests > 0,
     })
 }

@@ -98,7 +98,15 @@ fn can_flatten(
                 slow |= op.is_some_and(|op| !is_word(form.ty(n)) || op.opcode.can_trap());
             });
         }
+        // A branch that keeps a record and its place is seldom taken. As selects, each iteration
+        // would wait for the comparison of the one before.
+        let keeps_record = merges.len() > 1
+            && merges
+                .iter()
+                .flat_map(|m| m.values)
+                .any(|value| form.uses(cond, value));
         return arms.iter().all(Vec::is_empty)
+            && !keeps_record
             && merges.iter().all(|m| is_word(form.ty(m.result)))
             && operations + merges.len() <= CHEAP_ARMS + 1
             && !slow;

@@ -5,7 +5,7 @@ use super::{Id, Parts, Replicator, int_lane, vector_of};
 use crate::Reason;
 use crate::form::{Node, Op, Range};
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
-use cranelift_codegen::ir::{Opcode, types};
+use cranelift_codegen::ir::{Opcode, Type, types};
 
 /// A node whose values fit the lanes of its operands.
 #[derive(Clone, Copy)]
@@ -262,18 +262,32 @@ impl Replicator<'_> {
                 let biased = form.binary(Iadd, x, bias);
                 form.binary_imm(Sshr, biased, c.trailing_zeros().into())
             }
-            Udiv if c > 0 => {
+            Udiv | Sdiv if c > 1 && bits <= 32 => {
                 // Rounding the reciprocal up is exact while the error stays below one part in `c`.
-                let (most, c) = (form.range(x).as_unsigned(ty).hi, i128::from(c));
+                let signed = op.opcode == Sdiv;
+                let range = if signed {
+                    form.range(x)
+                } else {
+                    form.range(x).as_unsigned(ty)
+                };
+                let (most, c) = (range.hi.max(-range.lo), i128::from(c));
                 let factor = |shift: u32| (1i128 << shift) / c + 1;
-                (most < 1 << 31).then_some(())?;
-                let shift = (0..32)
-                    .find(|&s| (factor(s) * c - (1 << s)) * most < 1 << s)
-                    .filter(|&s| factor(s) * most < 1 << 32)?;
-                let wide = form.resize(x, types::I32, false);
+                let shift = (0..64).find(|&s| (factor(s) * c - (1 << s)) * most < 1 << s)?;
+                let fits = |wide: &Type| {
+                    factor(shift) * most < 1 << (wide.bits() - u32::from(signed))
+                        && shift < wide.bits()
+                };
+                let wide = form.resize(x, [types::I32, types::I64].into_iter().find(fits)?, signed);
                 let product = form.binary_imm(Imul, wide, factor(shift) as i64);
-                let quotient = form.binary_imm(Ushr, product, shift.into());
-                form.resize(quotient, ty, false)
+                let floor =
+                    form.binary_imm(if signed { Sshr } else { Ushr }, product, shift.into());
+                let floor = form.resize(floor, ty, false);
+                let sign = if signed {
+                    form.binary_imm(Sshr, x, bits - 1)
+                } else {
+                    form.int(ty, 0)
+                };
+                form.binary(Isub, floor, sign)
             }
             _ => return None,
         };
