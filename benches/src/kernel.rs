@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 /// The group of the textbook nests, which have three sizes each.
 pub const NESTS: &str = "nests";
 
-const GROUPS: [(&str, &str); 13] = [
+const GROUPS: [(&str, &str); 14] = [
     ("maps", include_str!("../kernels/maps.kernels")),
     ("reductions", include_str!("../kernels/reductions.kernels")),
     (
@@ -36,6 +36,7 @@ const GROUPS: [(&str, &str); 13] = [
         "small-nests",
         include_str!("../kernels/small-nests.kernels"),
     ),
+    ("assorted", include_str!("../kernels/assorted.kernels")),
     (NESTS, include_str!("../kernels/nests.kernels")),
 ];
 
