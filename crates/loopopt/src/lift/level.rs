@@ -80,6 +80,9 @@ impl Lifter<'_, '_> {
         if self.nest.reenters && self.nest.weights.len() > 1 {
             return Err(Reason::Poll);
         }
+        if self.nest.is_trial(self.options) {
+            return Ok(());
+        }
         let at_most = self
             .options
             .peel

@@ -96,8 +96,18 @@ pub(crate) struct Nest {
     pub counted: bool,
     /// The guard can fail on inputs where inner loops have much work to do.
     pub fragile: bool,
+    /// An inner loop has a branch that a fast loop of its own could split its range at.
+    pub has_ranges: bool,
     /// What one iteration of each level costs in the original, in instructions.
     pub weights: Vec<u32>,
+}
+
+impl Nest {
+    /// Whether the lift found that iterations have to run before the fast loop, after it had taken
+    /// its starts from the loop's entry. Such a nest is good only for its `splits`.
+    pub fn is_trial(&self, options: &Options) -> bool {
+        !options.resumed && options.peel.is_none() && (self.splits.peel > 0 || self.reenters)
+    }
 }
 
 struct Lifter<'c, 'a> {
@@ -146,6 +156,7 @@ pub(crate) fn lift(cx: &mut Context, root: Loop, options: &Options) -> Result<Ne
         reenters: false,
         counted: true,
         fragile: false,
+        has_ranges: false,
         weights: vec![0],
     };
     let mut lifter = Lifter {

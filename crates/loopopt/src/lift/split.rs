@@ -21,16 +21,22 @@ pub(crate) enum Phase {
     Late,
 }
 
+/// An instruction, and which part of its condition: 1 is the whole, and the operands of part `n`
+/// are `2n` and `2n + 1`.
+type Test = (Inst, u8);
+
 /// What the lifts of one loop assume.
 #[derive(Clone, Default)]
 pub(crate) struct Splits {
-    phases: Vec<(Inst, Phase)>,
+    phases: Vec<(Test, Phase)>,
     /// How many iterations have to run first.
     pub peel: i64,
     /// The branch whose late phase deserves a fast loop too.
-    second: Option<Inst>,
+    second: Option<Test>,
     /// That branch changes its way during the loop.
     pub in_sequence: bool,
+    /// One iteration between its phases belongs to neither.
+    pub has_gap: bool,
 }
 
 impl Splits {
@@ -40,13 +46,13 @@ impl Splits {
         second
             .phases
             .iter_mut()
-            .find(|(inst, _)| Some(*inst) == self.second)?
+            .find(|(test, _)| Some(*test) == self.second)?
             .1 = Phase::Late;
         Some(second)
     }
 
-    fn phase(&self, inst: Inst) -> Option<Phase> {
-        self.phases.iter().find(|p| p.0 == inst).map(|p| p.1)
+    fn phase(&self, test: Test) -> Option<Phase> {
+        self.phases.iter().find(|p| p.0 == test).map(|p| p.1)
     }
 }
 
@@ -75,8 +81,10 @@ impl Lifter<'_, '_> {
         cond: Node,
         targets: [Block; 2],
     ) -> Option<bool> {
-        if self.nest.form.varies(cond) != 0 {
-            return self.settled_range(inst, cond);
+        let test = (inst, 1);
+        let cond = self.settled_parts(test, cond);
+        if self.nest.form.varies(cond) != 0 || self.nest.form.as_const(cond).is_some() {
+            return self.nest.form.as_const(cond).map(|c| c != 0);
         }
         let (loops, domtree, join) = (self.cx.loops, self.cx.scev.domtree(), self.join(l, inst));
         let leads_to_loop = |target| {
@@ -87,19 +95,19 @@ impl Lifter<'_, '_> {
                     .any(|&inner| domtree.block_dominates(target, loops.header(inner)))
         };
         let splits = &self.nest.splits;
-        let outcome = match (targets.map(leads_to_loop), splits.phase(inst)) {
+        let outcome = match (targets.map(leads_to_loop), splits.phase(test)) {
             // The test that keeps a bottom-tested loop from running when it has nothing to do.
             ([first, second], _) if first != second && self.options.peel.is_none() => first,
             _ if !self.may_split() => return None,
             (_, Some(phase)) => phase == Phase::Early,
             _ if splits.second.is_some() => return None,
             _ => {
-                self.nest.splits.phases.push((inst, Phase::Early));
-                self.nest.splits.second = Some(inst);
+                self.nest.splits.phases.push((test, Phase::Early));
+                self.nest.splits.second = Some(test);
                 true
             }
         };
-        if self.nest.splits.second == Some(inst) {
+        if self.nest.splits.second == Some(test) {
             self.nest.transforms.insert(Transform::Version);
         } else {
             self.nest.fragile = true;
@@ -120,9 +128,8 @@ impl Lifter<'_, '_> {
         let cc = match opcode {
             Opcode::Select => {
                 let cond = form.condition(args[0]);
-                return self
-                    .settled_range(inst, cond)
-                    .map(|outcome| args[if outcome { 1 } else { 2 }]);
+                let cond = self.settled_parts((inst, 1), cond);
+                return Some(self.nest.form.select(cond, args[1], args[2]));
             }
             Opcode::Smin => IntCC::SignedLessThanOrEqual,
             Opcode::Smax => IntCC::SignedGreaterThanOrEqual,
@@ -131,20 +138,52 @@ impl Lifter<'_, '_> {
         };
         form.affine(args[0]).and(form.affine(args[1]))?;
         let cond = form.compare(cc, args[0], args[1]);
-        self.settled_range(inst, cond)
+        self.settled_range((inst, 1), cond)
             .map(|first| args[usize::from(!first)])
     }
 
-    /// The outcome of `cond` in the phase that this fast loop covers.
-    fn settled_range(&mut self, inst: Inst, cond: Node) -> Option<bool> {
-        if !self.may_split()
-            || !self.cx.loops.children(self.root).is_empty()
-            || self.nest.form.varies(cond) == 0
+    /// `cond`, with a constant for each comparison in it whose outcome the guard can fix.
+    fn settled_parts(&mut self, (inst, part): Test, cond: Node) -> Node {
+        let form = &self.nest.form;
+        let joined = [Opcode::Band, Opcode::Bor]
+            .into_iter()
+            .find_map(|opcode| Some((opcode, form.args_of::<2>(cond, opcode)?)));
+        let Some((opcode, args)) =
+            joined.filter(|(_, args)| part < 32 && args.iter().all(|&arg| form.is_bool(arg)))
+        else {
+            let outcome = self.settled_range((inst, part), form.condition(cond));
+            return outcome.map_or(cond, |outcome| {
+                self.nest.form.int(self.nest.form.ty(cond), outcome.into())
+            });
+        };
+        let [a, b] = [0, 1].map(|i| self.settled_parts((inst, 2 * part + i), args[usize::from(i)]));
+        let form = &mut self.nest.form;
+        match [a, b]
+            .into_iter()
+            .find(|&arg| form.as_const(arg) == Some(1))
         {
+            Some(one) if opcode == Opcode::Bor => one,
+            Some(one) => {
+                if one == a {
+                    b
+                } else {
+                    a
+                }
+            }
+            None => form.binary(opcode, a, b),
+        }
+    }
+
+    /// The outcome of `cond` in the phase that this fast loop covers.
+    fn settled_range(&mut self, test: Test, cond: Node) -> Option<bool> {
+        if !self.may_split() || self.nest.form.varies(cond) == 0 {
+            return None;
+        } else if !self.cx.loops.children(self.root).is_empty() {
+            self.nest.has_ranges |= self.in_inner() && self.affine_comparison(cond, true).is_some();
             return None;
         }
         let mark = self.nest.guard.mark();
-        let outcome = self.assume_phase(inst, cond);
+        let outcome = self.assume_phase(test, cond);
         match outcome {
             Some(_) => self.nest.transforms.insert(Transform::Version),
             None => self.nest.guard.rollback(mark),
@@ -152,7 +191,7 @@ impl Lifter<'_, '_> {
         outcome
     }
 
-    fn assume_phase(&mut self, inst: Inst, cond: Node) -> Option<bool> {
+    fn assume_phase(&mut self, test: Test, cond: Node) -> Option<bool> {
         let (cc, a, b) = self.affine_comparison(cond, true)?;
         let (form, guard) = (&mut self.nest.form, &mut self.nest.guard);
         let equality = matches!(cc, IntCC::Equal | IntCC::NotEqual);
@@ -180,21 +219,22 @@ impl Lifter<'_, '_> {
             .map(|start| (step.abs() - 1 - start).div_euclid(step.abs()))
             .filter(|&n| n <= MAX_PEEL);
         let near_exit = guard.is_near_exit(form, &early);
-        let phase = match (self.nest.splits.phase(inst), short) {
+        let phase = match (self.nest.splits.phase(test), short) {
             (Some(phase), _) => phase,
             (None, Some(iterations)) => {
                 self.peel(iterations);
                 Phase::Late
             }
             (None, None) if near_exit => Phase::Early,
-            (None, None) if equality || self.nest.splits.second.is_some() => return None,
+            (None, None) if self.nest.splits.second.is_some() => return None,
             (None, None) => {
-                (self.nest.splits.second, self.nest.splits.in_sequence) = (Some(inst), true);
+                (self.nest.splits.second, self.nest.splits.in_sequence) = (Some(test), true);
+                self.nest.splits.has_gap = equality;
                 Phase::Early
             }
         };
-        if self.nest.splits.phase(inst).is_none() {
-            self.nest.splits.phases.push((inst, phase));
+        if self.nest.splits.phase(test).is_none() {
+            self.nest.splits.phases.push((test, phase));
         }
         // The lift that finds a need to peel is only a trial: it starts too early for its guard.
         if self.options.resumed || self.nest.splits.peel <= 0 {

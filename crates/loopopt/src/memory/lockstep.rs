@@ -3,7 +3,7 @@
 use super::{Memory, Proof, Site, same_array};
 use crate::Reason;
 use crate::form::{Affine, Form, Level};
-use clif_scev::Expr;
+use clif_scev::{Expr, Exprs};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types;
 
@@ -125,7 +125,7 @@ impl Memory {
                     _ if !a.depends(form, b) || side_by_side && in_order => {}
                     (Some(x), Some(y)) if same_array(form, x, y) => {
                         let mut trial = proof.clone();
-                        let kept = if x == y
+                        let kept = if x.strides == y.strides
                             && a.path == b.path
                             && self
                                 .is_injective(form, &mut trial, level, width, in_order, [a, b])
@@ -152,8 +152,8 @@ impl Memory {
         Ok(())
     }
 
-    /// Proves that two accesses with one address meet only on the same iteration of each inner
-    /// loop, and unless they stay in order only on the same iteration of `level` too.
+    /// Proves that two accesses with the same strides meet only on the same iteration of `level`,
+    /// or, if they stay in order, only on the same iteration of each inner loop.
     fn is_injective(
         &self,
         form: &mut Form,
@@ -187,6 +187,16 @@ impl Memory {
                 form.exprs.constant_term(stride).unsigned_abs(),
             )
         });
+        // The two may be whole steps of the largest stride apart, as rows of one column are.
+        let distance = form.exprs.sub(addr.base, b.addr.as_ref()?.base);
+        let largest = dimensions
+            .last()
+            .filter(|largest| largest.0 != level && addr.stride(level).is_some());
+        let is_steps =
+            |x: &mut Exprs, stride| (-4..=4).any(|steps| x.scale(stride, steps) == distance);
+        (form.exprs.as_const(distance) == Some(0)
+            || largest.is_some_and(|largest| is_steps(&mut form.exprs, largest.1)))
+        .then_some(())?;
         let mut covered = form
             .exprs
             .constant(types::I64, a.access.bytes().max(b.access.bytes()));

@@ -5,7 +5,7 @@ mod schedule;
 mod version;
 
 use crate::form::{Form, Item, Node};
-use crate::lift::{Context, Options};
+use crate::lift::{Context, Options, Splits};
 use crate::{Reason, Shape, Transform, Transforms};
 use clif_scev::Loop;
 use cranelift_codegen::ir::Value;
@@ -81,126 +81,147 @@ pub(crate) fn plan(cx: &mut Context, root: Loop) -> Result<Vec<Version>, Reason>
         .unwrap_or_else(|| vec![unrolled.version]))
 }
 
-/// The fast loops that keep `root` a loop.
-fn looping(cx: &mut Context, root: Loop, mut options: Options) -> Result<Vec<Version>, Reason> {
+/// The main version, with inner loops of a constant count unrolled if that is faster.
+fn main_version(cx: &mut Context, root: Loop, options: Options) -> Result<Planned, Reason> {
     cx.unrolled = 0;
-    let mut main = version(cx, root, &options, Role::Main);
-    let unrolled = cx.unrolled;
-    if unrolled > if main.is_ok() { ALWAYS_UNROLLED } else { 0 } {
-        let rolled = Options {
-            unroll_inner: if unrolled > ALWAYS_UNROLLED {
-                ALWAYS_UNROLLED
-            } else {
-                0
-            },
-            ..options.clone()
-        };
-        match (version(cx, root, &rolled, Role::Main), &main) {
-            (Ok(other), Ok(main)) if other.version.cycles >= main.version.cycles => {}
-            (Ok(other), _) => (main, options) = (Ok(other), rolled),
-            (Err(_), _) => {}
-        }
+    let main = version(cx, root, &options, Role::Main);
+    if cx.unrolled <= if main.is_ok() { ALWAYS_UNROLLED } else { 0 } {
+        return main;
     }
-    let mut main = main?;
-    let mut versions = Vec::new();
-    // A plan that does not start where the loop does was only a trial.
-    if main.splits.peel > 0 || main.alignment.is_some() || main.version.reenters {
-        if !main.version.reenters {
-            let (peel, role) = main
-                .alignment
-                .filter(|_| main.splits.peel <= 0)
-                .map_or((main.splits.peel, Role::Peel), |load| {
-                    (15, Role::Align(load))
-                });
-            let first = version(
-                cx,
-                root,
-                &Options {
-                    peel: Some(peel),
-                    ..options.clone()
-                },
-                role,
-            )?
-            .version;
-            versions.push(Version {
-                reenters: false,
-                ..first
-            });
-        }
-        (options.resumed, options.splits) = (true, main.splits);
-        main = version(cx, root, &options, Role::Main)?;
-    }
-    let reenters = main.version.reenters;
-    if reenters && !versions.is_empty() {
-        return Err(Reason::Poll);
-    }
-    versions.push(main.version);
-    if let Some(splits) = main.splits.second() {
-        let options = Options {
-            resumed: options.resumed || splits.in_sequence,
-            splits,
-            ..options
-        };
-        let second = version(cx, root, &options, Role::Second).ok();
-        let second = second.filter(|second| {
-            (options.resumed || second.splits.peel <= 0) && (reenters || !second.version.reenters)
-        });
-        versions.extend(second.map(|second| second.version));
-    } else if main.stops && !reenters {
-        let options = Options {
-            resumed: true,
-            splits: main.splits.clone(),
-            ..options
-        };
-        let one = version(
+    let unroll_inner = if cx.unrolled > ALWAYS_UNROLLED {
+        ALWAYS_UNROLLED
+    } else {
+        0
+    };
+    match (
+        main,
+        version(
             cx,
             root,
             &Options {
-                peel: Some(1),
-                ..options.clone()
+                unroll_inner,
+                ..options
             },
+            Role::Main,
+        ),
+    ) {
+        (Ok(main), Ok(rolled)) if rolled.version.cycles < main.version.cycles => Ok(rolled),
+        (Err(_), Ok(rolled)) => Ok(rolled),
+        (main, _) => main,
+    }
+}
+
+/// A version that runs the next few iterations as they are, once.
+fn peeled(
+    cx: &mut Context,
+    root: Loop,
+    options: &Options,
+    most: i64,
+    role: Role,
+) -> Result<Version, Reason> {
+    let options = Options {
+        peel: Some(most),
+        splits: Splits::default(),
+        ..options.clone()
+    };
+    Ok(Version {
+        reenters: false,
+        ..version(cx, root, &options, role)?.version
+    })
+}
+
+/// The fast loops that keep `root` a loop.
+fn looping(cx: &mut Context, root: Loop, fresh: Options) -> Result<Vec<Version>, Reason> {
+    let mut main = main_version(cx, root, fresh)?;
+    let (fresh, reenters) = (
+        Options {
+            resumed: false,
+            ..main.options.clone()
+        },
+        main.version.reenters,
+    );
+    let mut versions = Vec::new();
+    // If the original comes back to the fast loops, it can run the first iterations itself.
+    if main.options.splits.peel > 0 && !reenters {
+        versions.push(peeled(
+            cx,
+            root,
+            &fresh,
+            main.options.splits.peel,
             Role::Peel,
-        );
-        let rest = one.and_then(|one| {
-            Ok([
-                one.version,
-                version(cx, root, &options, Role::Second)?.version,
-            ])
-        });
-        versions.extend(
-            rest.into_iter()
-                .filter(|rest| rest.iter().all(|version| !version.reenters))
-                .flatten(),
-        );
-    } else if !reenters
-        && cx.loops.children(root).is_empty()
-        && (main.tests_overlap
-            || cx.loops.parent(root).is_some()
-                && !options.resumed
-                && cx
-                    .constant_trips(root)
-                    .is_none_or(|trips| trips > MAX_UNROLLED_ROOT))
-    {
-        // Here the original would run often: where arrays overlap, or for short counts.
-        let (role, at) = if main.tests_overlap {
-            (Role::Plain, versions.len())
-        } else {
-            (Role::Short, 0)
-        };
+        )?);
+    } else if let Some(load) = main.alignment.filter(|_| !reenters) {
+        versions.push(peeled(cx, root, &fresh, 15, Role::Align(load))?);
+        main = version(
+            cx,
+            root,
+            &Options {
+                resumed: true,
+                ..main.options
+            },
+            Role::Main,
+        )?;
+        if main.version.reenters {
+            return Err(Reason::Poll);
+        }
+    }
+    let Planned {
+        version: first,
+        options,
+        stops,
+        tests_overlap,
+        ..
+    } = main;
+    versions.push(first);
+    let follows = |cx: &mut Context, options: &Options, role| {
+        version(cx, root, options, role)
+            .ok()
+            .map(|next| next.version)
+            .filter(|next| reenters || !next.reenters)
+    };
+    let second = options.splits.second();
+    if second.is_some() || stops {
+        let resumed = options.resumed || options.splits.in_sequence || stops;
+        let has_gap = options.splits.has_gap || stops;
         let options = Options {
-            resumed: role == Role::Plain,
-            splits: main.splits,
+            resumed,
+            splits: second.unwrap_or_else(|| options.splits.clone()),
             ..options
         };
-        let attempts = [false, true].into_iter().map(|keeps_checks| Options {
-            keeps_checks,
-            ..options.clone()
-        });
-        let mut plain = attempts.filter_map(|options| version(cx, root, &options, role).ok());
-        let sound = |plain: &Planned| {
-            !plain.version.reenters && (options.resumed || plain.splits.peel <= 0)
-        };
-        versions.splice(at..at, plain.find(sound).map(|plain| plain.version));
+        if let Some(second) = follows(cx, &options, Role::Second) {
+            versions.extend(
+                (has_gap && !reenters)
+                    .then(|| peeled(cx, root, &options, 1, Role::Peel).ok())
+                    .flatten(),
+            );
+            versions.push(second);
+        }
+    } else if !reenters && cx.loops.children(root).is_empty() {
+        // The original would run often where arrays overlap, and for the short counts of a nest.
+        let may_be_short = cx.loops.parent(root).is_some()
+            && !options.resumed
+            && cx
+                .constant_trips(root)
+                .is_none_or(|trips| trips > MAX_UNROLLED_ROOT);
+        if tests_overlap || may_be_short {
+            let (role, at) = if tests_overlap {
+                (Role::Plain, versions.len())
+            } else {
+                (Role::Short, 0)
+            };
+            let plain = |keeps_checks| {
+                follows(
+                    cx,
+                    &Options {
+                        keeps_checks,
+                        resumed: tests_overlap,
+                        ..options.clone()
+                    },
+                    role,
+                )
+            };
+            versions.splice(at..at, [false, true].into_iter().find_map(plain));
+        }
     }
     Ok(versions)
 }

@@ -4,7 +4,7 @@ use super::Version;
 use super::cost::{self, Work, loops_in};
 use super::schedule::Scheduler;
 use crate::form::{Form, Item, Level, Loop, Node, each_item};
-use crate::lift::{Context, MAX_CHAIN, Nest, Options, Splits, lift};
+use crate::lift::{Context, MAX_CHAIN, Nest, Options, lift};
 use crate::memory::{Apart, Memory, Proof};
 use crate::replicate::{Schedule, replicate};
 use crate::rewrite::{Flatten, flatten, interchange, promote};
@@ -41,7 +41,8 @@ pub(super) enum Role {
 /// A version, and what it asks of those around it.
 pub(super) struct Planned {
     pub version: Version,
-    pub splits: Splits,
+    /// What it was lifted with, and what that lift assumed.
+    pub options: Options,
     pub alignment: Option<Inst>,
     /// It stops before one iteration that it cannot run.
     pub stops: bool,
@@ -52,13 +53,19 @@ pub(super) struct Planned {
 fn lift_and_separate(
     cx: &mut Context,
     root: clif_scev::Loop,
-    options: &Options,
+    options: &mut Options,
     role: Role,
 ) -> Result<(Nest, Proof), Reason> {
-    let mut options = options.clone();
     // To pin a load can make addresses unknown, and so pin others.
-    for _ in 0..3 {
-        let mut nest = lift(cx, root, &options)?;
+    for _ in 0..4 {
+        let mut nest = lift(cx, root, options)?;
+        if nest.is_trial(options) {
+            (role == Role::Main)
+                .then_some(())
+                .ok_or(Reason::Unprofitable)?;
+            (options.resumed, options.splits) = (true, nest.splits);
+            continue;
+        }
         let mut proof = Proof {
             guard: nest.guard.clone(),
             apart: Apart::default(),
@@ -250,7 +257,8 @@ pub(super) fn version(
     options: &Options,
     role: Role,
 ) -> Result<Planned, Reason> {
-    let (mut nest, proof) = lift_and_separate(cx, root, options, role)?;
+    let mut options = options.clone();
+    let (mut nest, proof) = lift_and_separate(cx, root, &mut options, role)?;
     let mut draft = Draft {
         body: std::mem::take(&mut nest.body),
         proof,
@@ -290,9 +298,10 @@ pub(super) fn version(
         }
     };
     // An inner loop's own guard sees each row's addresses, where the nest's sees only all rows'.
-    let blocked = declined
-        .iter()
-        .find(|d| matches!(d, (Transform::Vectorize, Reason::Dependence(..))));
+    let blocked = declined.iter().find(|d| {
+        matches!(d, (Transform::Vectorize, Reason::Dependence(..)))
+            || nest.has_ranges && d.0 == Transform::Vectorize
+    });
     if let Some(&(_, reason)) = blocked.filter(|_| {
         is_nest
             && ![Transform::VectorizeOuter, Transform::Jam]
@@ -416,7 +425,7 @@ pub(super) fn version(
     };
     Ok(Planned {
         version,
-        splits,
+        options: Options { splits, ..options },
         alignment,
         stops: apart.splits,
 

@@ -52,7 +52,7 @@ fn operation(level: u8, opcode: Opcode, ty: Type) -> Option<u32> {
         (Icmp | Fcmp, _) => 1,
         (Bitselect, _) => with(SSE41, 1, 3),
         (Umin | Umax, 8) | (Smin | Smax, 16) => 1,
-        (Smin | Smax | Umin | Umax, 64) => with(SSE42, 5, 12),
+        (Smin | Smax | Umin | Umax, 64) => with(SSE42, 3, 12),
         (Smin | Smax | Umin | Umax, _) => with(SSE41, 1, 5),
         (Iabs, 64) => with(AVX512, 1, 5),
         (Iabs, _) => with(SSSE3, 1, 3),
