@@ -41,9 +41,11 @@ pub enum Transform {
     VectorizeOuter,
     /// Swap two loops of a nest.
     Interchange,
+    /// Make one loop of two that together walk memory without a gap.
+    Collapse,
 }
 
-const NAMES: [(Transform, &str); 17] = [
+const NAMES: [(Transform, &str); 18] = [
     (Transform::ExitValues, "exit-values"),
     (Transform::DeleteLoop, "delete-loop"),
     (Transform::Simplify, "simplify"),
@@ -61,6 +63,7 @@ const NAMES: [(Transform, &str); 17] = [
     (Transform::Jam, "jam"),
     (Transform::VectorizeOuter, "vectorize-outer"),
     (Transform::Interchange, "interchange"),
+    (Transform::Collapse, "collapse"),
 ];
 
 impl Transform {

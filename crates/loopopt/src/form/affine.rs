@@ -4,6 +4,9 @@ use super::{Level, Levels};
 use clif_scev::{Expr, Exprs};
 use smallvec::SmallVec;
 
+/// New numbers for some levels of a nest. A level without one is gone.
+pub(crate) type Renumbering = Vec<(Level, Option<Level>)>;
+
 /// `base + Σ stride · t`, where `t` counts the iterations of a level from 0.
 ///
 /// The base and the strides are invariant in the whole nest, and have one type.
@@ -47,14 +50,19 @@ impl Affine {
     }
 
     /// The same value after each old level of `renumbering` has got its new number.
-    pub fn renumbered(&self, renumbering: &[(Level, Level)]) -> Affine {
-        let mut renumbered = self.clone();
-        for (level, _) in &mut renumbered.strides {
-            *level = renumbering
+    pub fn renumbered(&self, renumbering: &Renumbering) -> Affine {
+        let new = |old| {
+            renumbering
                 .iter()
-                .find(|pair| pair.0 == *level)
-                .map_or(*level, |pair| pair.1);
-        }
+                .find(|pair| pair.0 == old)
+                .map_or(Some(old), |pair| pair.1)
+        };
+        let strides = self
+            .strides
+            .iter()
+            .filter_map(|&(level, stride)| Some((new(level)?, stride)))
+            .collect();
+        let mut renumbered = Affine { strides, ..*self };
         renumbered.strides.sort_unstable_by_key(|s| s.0);
         renumbered
     }

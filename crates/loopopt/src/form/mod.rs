@@ -12,7 +12,7 @@ mod op;
 mod range;
 mod walk;
 
-pub(crate) use affine::Affine;
+pub(crate) use affine::{Affine, Renumbering};
 pub(crate) use item::{Access, Item, Loop, Merge, Phi, Spectre, Way, copy_flags};
 pub(crate) use op::{Args, Imm, Op};
 pub(crate) use range::Range;

@@ -81,7 +81,7 @@ impl Guard {
     }
 
     /// `factor * a` over the integers.
-    pub(super) fn product(&self, form: &mut Form, factor: Expr, a: &Affine) -> Option<Affine> {
+    pub fn product(&self, form: &mut Form, factor: Expr, a: &Affine) -> Option<Affine> {
         let norm = |e: Expr| {
             let coefficients = form
                 .exprs

@@ -33,8 +33,6 @@ pub(crate) struct Guard {
     originals: Node,
     /// The iterations of a rerolled root in one of the original's.
     copies: i64,
-    /// The iterations are unrolled, so that indices are invariants a constant apart.
-    pub unrolled: bool,
     /// Ranges of atoms that the guard tests, or that follow from its tests.
     assumed: FxHashMap<Expr, Range>,
     untested: Vec<Expr>,
@@ -57,7 +55,7 @@ impl Guard {
             count,
             originals: count,
             copies: 1,
-            unrolled: false,
+
             assumed: FxHashMap::default(),
             untested: Vec::new(),
             anchors: Vec::new(),

@@ -35,7 +35,7 @@ impl Guard {
     /// in the range of the type. The choice only decides how often the guard passes.
     pub fn widen(&mut self, form: &mut Form, a: &Affine, signed: bool) -> Option<Affine> {
         let ty = form.exprs.ty(a.base);
-        if ty != types::I64 && a.is_invariant() && !(self.unrolled && ty == types::I32) {
+        if ty.bits() < 32 && a.is_invariant() {
             return Some(Affine::invariant(extend(&mut form.exprs, a.base, signed)));
         }
         let wide = if ty == types::I64 {

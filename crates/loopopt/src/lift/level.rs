@@ -33,7 +33,6 @@ impl Lifter<'_, '_> {
     pub(super) fn root_loop(&mut self) -> Result<(), Reason> {
         let starts = self.starts();
         if self.options.unroll_root {
-            self.nest.guard.unrolled = true;
             let mut body = Vec::new();
             self.simulate(self.root, starts, &mut body)?;
             self.nest.body = body;

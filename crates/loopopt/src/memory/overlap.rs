@@ -96,10 +96,10 @@ impl Memory {
             return Err(a.conflict(b));
         }
         proof.apart.count_test()?;
-        if stop_before(form, proof, first, second)
-            .or_else(|| stop_before(form, proof, second, first))
-            .is_none()
-        {
+        let is_root = self.count(Level::ROOT) == Some(&proof.guard.count(form));
+        let mut stops =
+            |fixed, stream| is_root && stop_before(form, proof, fixed, stream).is_some();
+        if !stops(first, second) && !stops(second, first) {
             self.test_ranges(form, proof, first, second)
                 .ok_or_else(|| a.conflict(b))?;
         }

@@ -175,6 +175,14 @@ pub(super) fn iterations(form: &Form, l: &Loop) -> f32 {
         .map_or(USUAL_COUNT, |count| count as f32)
 }
 
+/// The innermost iterations that one iteration of `l` is taken to have.
+pub(super) fn nest_iterations(form: &Form, l: &Loop) -> f32 {
+    let inner = loops_in(&l.body)
+        .into_iter()
+        .map(|inner| iterations(form, inner) * nest_iterations(form, inner));
+    inner.sum::<f32>().max(1.0)
+}
+
 /// The cycles for one iteration of `l` and the loops inside it, whose work `work_of` gives.
 pub(super) fn per_iteration(form: &Form, l: &Loop, work_of: &dyn Fn(&Loop) -> Work) -> f32 {
     let inner = loops_in(&l.body)

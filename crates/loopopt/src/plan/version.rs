@@ -7,7 +7,7 @@ use crate::form::{Form, Item, Level, Loop, Node, each_item};
 use crate::lift::{Context, MAX_CHAIN, Nest, Options, lift};
 use crate::memory::{Apart, Memory, Proof};
 use crate::replicate::{Schedule, replicate};
-use crate::rewrite::{Flatten, flatten, interchange, promote};
+use crate::rewrite::{Flatten, collapse, flatten, interchange, promote};
 use crate::{Reason, Transform, Transforms};
 use cranelift_codegen::ir::{Inst, Opcode, types};
 
@@ -109,23 +109,28 @@ impl Draft {
     fn rewritten(mut self, cx: &Context, nest: &mut Nest, which: Flatten) -> Result<Draft, Reason> {
         let form = &mut nest.form;
         let flattened = flatten(form, &mut self.body, which);
-        let mut memory = Memory::new(form, &[], &self.body);
-        if cx.config.allows(Transform::Interchange) && nest.weights.len() > 1 {
-            let mut renumbered = Schedule::default();
-            renumbered.renumbering = interchange(form, &mut self.body, &memory, &mut self.proof);
-            if !renumbered.renumbering.is_empty() {
-                self.transforms.insert(Transform::Interchange);
+        for transform in [Transform::Interchange, Transform::Collapse] {
+            let renumbering = match transform {
+                _ if nest.weights.len() == 1 || !cx.config.allows(transform) => continue,
+                Transform::Collapse => collapse(form, &mut self.body, &mut self.proof.guard),
+                _ => {
+                    let memory = Memory::new(form, &[], &self.body);
+                    interchange(form, &mut self.body, &memory, &mut self.proof)
+                }
+            };
+            if !renumbering.is_empty() {
+                self.transforms.insert(transform);
                 self.body = replicate(
                     form,
                     cx.target,
                     &self.proof.apart,
                     &[],
-                    &renumbered,
+                    &Schedule::renumbering(renumbering),
                     &self.body,
                 )?;
-                memory = Memory::new(form, &[], &self.body);
             }
         }
+        let memory = Memory::new(form, &[], &self.body);
         let promoted = promote(form, &mut self.body, &memory, &mut self.proof, cx.config);
         self.transforms.extend(promoted.iter());
         if flattened || promoted != Transforms::default() {
@@ -272,6 +277,12 @@ pub(super) fn version(
         };
         cost::per_iteration(&nest.form, root, &work_of)
     });
+    let weight = loops_in(&draft.body)
+        .first()
+        .and_then(|root| inner_iterations(&mut nest.form, root));
+    let iterations = loops_in(&draft.body)
+        .first()
+        .map(|root| cost::nest_iterations(&nest.form, root));
     let is_nest = nest.weights.len() > 1;
     let complete =
         is_nest || role == Role::Main && (nest.splits.in_sequence || draft.proof.apart.splits);
@@ -341,9 +352,6 @@ pub(super) fn version(
     if is_loop && !complete && guard.most(&form) < fewest {
         return Err(Reason::Unprofitable);
     }
-    let weight = loops_in(&body)
-        .first()
-        .and_then(|root| inner_iterations(&mut form, root));
     let (weight, fewest) = weight.map_or_else(
         || (form.int(types::I64, 1), if is_nest { 1 } else { fewest }),
         |weight| (weight, fewest),
@@ -368,7 +376,14 @@ pub(super) fn version(
         })
     });
     let cycles = match loops_in(&items).first() {
-        Some(root) => cost::per_iteration(&form, root, &|l| cost::work(&form, cx.target, l)),
+        // Loops may have moved or merged, so the estimate is scaled to the same work.
+        Some(root) => {
+            cost::per_iteration(&form, root, &|l| cost::work(&form, cx.target, l))
+                * iterations.unwrap_or(1.0)
+                / loops_in(&body)
+                    .first()
+                    .map_or(1.0, |root| cost::nest_iterations(&form, root))
+        }
         None => {
             let work = cost::straight_work(
                 &form,

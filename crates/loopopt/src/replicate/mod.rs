@@ -15,7 +15,7 @@ mod vector;
 
 pub(crate) use vector::natural_lanes;
 
-use crate::form::{Access, Def, Form, Item, Level, Levels, Loop, Merge, Node, Op};
+use crate::form::{Access, Def, Form, Item, Level, Levels, Loop, Merge, Node, Op, Renumbering};
 use crate::memory::Apart;
 use crate::target::Target;
 use crate::{Reason, Shape};
@@ -31,8 +31,8 @@ pub(crate) type Steps = SmallVec<[Shape; 4]>;
 #[derive(Clone, Default)]
 pub(crate) struct Schedule {
     levels: Vec<Steps>,
-    /// Levels that affines name by an old number, each with its new one.
-    pub renumbering: Vec<(Level, Level)>,
+    /// The levels that affines still name by an old number.
+    renumbering: Renumbering,
 }
 
 impl Shape {
@@ -47,6 +47,13 @@ impl Shape {
 }
 
 impl Schedule {
+    /// The plain schedule for loops that have moved.
+    pub fn renumbering(renumbering: Renumbering) -> Schedule {
+        Schedule {
+            levels: Vec::new(),
+            renumbering,
+        }
+    }
     pub fn steps(&self, level: Level) -> &[Shape] {
         self.levels
             .get(usize::from(level.0))

@@ -6,11 +6,8 @@
 //!
 //! The loops have to be rectangular and carry nothing. Loads between them sink with their loop.
 
-use crate::form::{Form, Item, Level, Loop};
+use crate::form::{Form, Item, Loop, Renumbering};
 use crate::memory::{Memory, Proof};
-
-/// How the levels of a nest were renumbered: each pair is an old level and a new one.
-pub(crate) type Renumbering = Vec<(Level, Level)>;
 
 /// Interchanges the nests in `items`. Their nodes still name the old levels.
 pub(crate) fn interchange(
@@ -99,7 +96,7 @@ fn sink(form: &mut Form, l: &mut Loop, memory: &Memory, proof: &mut Proof) -> Op
     let renumbering = moved
         .iter()
         .zip(&loops)
-        .map(|(moved, place)| (moved.level, place.level))
+        .map(|(moved, place)| (moved.level, Some(place.level)))
         .collect();
     for (moved, place) in moved.iter().zip(&loops).rev() {
         body = vec![Item::Loop(Loop {

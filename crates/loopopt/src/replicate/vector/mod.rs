@@ -9,6 +9,7 @@ mod float;
 mod idiom;
 mod integer;
 mod ops;
+mod permute;
 mod reduce;
 mod resize;
 
