@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use clif_loopopt::{Config, Transform};
+use clif_loopopt::{Config, Effort, Transform};
 use clif_loopopt_check::{Checker, Failure, Family};
 use std::fs;
 use std::io::{self, IsTerminal, Write};
@@ -32,6 +32,9 @@ struct Options {
     /// Transforms to switch off.
     #[arg(long, value_delimiter = ',', value_name = "TRANSFORM")]
     disable: Vec<Transform>,
+    /// The pass's level of effort: small, balanced or full, which transforms the most loops.
+    #[arg(long, default_value = "full", value_name = "LEVEL")]
+    effort: Effort,
     /// Which programs to generate.
     #[arg(long, value_enum, default_value_t)]
     family: Family,
@@ -70,10 +73,10 @@ fn run(options: Options) -> Result<bool> {
     let isa = clif_loopopt_exec::isa(options.target.as_deref().or(own_target), &[])?;
     let mut checker = Checker::new(
         isa,
-        options
-            .disable
-            .into_iter()
-            .fold(Config::default(), Config::without),
+        options.disable.into_iter().fold(
+            Config::default().with_effort(options.effort),
+            Config::without,
+        ),
     );
     (checker.family, checker.jobs) = (options.family, options.jobs.get());
     checker.max_failures = options.max_failures.get();

@@ -1,13 +1,16 @@
 //! A quick seeded run of the pass on each target, and the cases that once failed.
 
-use clif_loopopt::{Config, Transform};
+use clif_loopopt::{Config, Effort, Transform};
 use clif_loopopt_check::{Checker, Dice, Tally};
 use clif_loopopt_exec::{Unavailable, isa};
 use std::ops::Range;
 
 /// The tally of a run with no failure, or `None` if the target cannot run here.
 fn agree(target: Option<&str>, seeds: Range<u64>) -> Option<Tally> {
-    let mut checker = Checker::new(isa(target, &[]).unwrap(), Config::default());
+    let mut checker = Checker::new(
+        isa(target, &[]).unwrap(),
+        Config::default().with_effort(Effort::Full),
+    );
     checker.max_failures = 1;
     let tally = match checker.run(seeds, |_| {}) {
         Ok(tally) => tally,
@@ -60,7 +63,9 @@ fn each_transform_switched_off() {
     for (n, transform) in (0..).zip(Transform::all()) {
         let checker = Checker::new(
             isa(None, &[]).unwrap(),
-            Config::default().without(transform),
+            Config::default()
+                .with_effort(Effort::Full)
+                .without(transform),
         );
         let tally = checker
             .run(10_000 + 60 * n..10_060 + 60 * n, |_| {})
@@ -79,7 +84,10 @@ fn each_transform_switched_off() {
 
 #[test]
 fn bytes_of_a_fuzzer() {
-    let checker = Checker::new(isa(None, &[]).unwrap(), Config::default());
+    let checker = Checker::new(
+        isa(None, &[]).unwrap(),
+        Config::default().with_effort(Effort::Full),
+    );
     let mut machine = checker.machine().unwrap();
     // A constant stream makes the same choice again and again, which must not nest without end.
     for byte in 0..=255 {

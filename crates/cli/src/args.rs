@@ -2,7 +2,7 @@
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, ValueEnum};
-use clif_loopopt::{Config, Transform};
+use clif_loopopt::{Config, Effort, Transform};
 use clif_loopopt_filetests::Pass;
 use std::path::PathBuf;
 
@@ -84,6 +84,12 @@ pub struct PassArgs {
     /// Switch off a transform
     #[arg(long, value_name = "TRANSFORM", value_delimiter = ',', value_parser = transform())]
     disable: Vec<Transform>,
+    /// How much compile time and size to spend [default: balanced, or small under opt_level=speed_and_size]
+    #[arg(long, value_name = "LEVEL", value_parser = effort())]
+    effort: Option<Effort>,
+    /// Change only this many loops of each function, to find the one behind a problem
+    #[arg(long, value_name = "COUNT")]
+    max_loops: Option<u32>,
     /// Leave the pass out, to see what stock Cranelift does
     #[arg(long)]
     stock: bool,
@@ -98,11 +104,12 @@ pub enum RemarkFormat {
 
 impl PassArgs {
     pub fn pass(&self) -> Pass {
-        let config = self
+        let mut config = self
             .disable
             .iter()
             .copied()
             .fold(Config::default(), Config::without);
+        (config.effort, config.max_loops) = (self.effort, self.max_loops);
         Pass {
             config,
             stock: self.stock,
@@ -113,4 +120,8 @@ impl PassArgs {
 fn transform() -> impl TypedValueParser<Value = Transform> {
     PossibleValuesParser::new(Transform::all().map(Transform::name))
         .try_map(|name| name.parse::<Transform>())
+}
+
+fn effort() -> impl TypedValueParser<Value = Effort> {
+    PossibleValuesParser::new(Effort::ALL.map(Effort::name)).try_map(|name| name.parse::<Effort>())
 }

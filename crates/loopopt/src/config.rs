@@ -1,5 +1,6 @@
 //! What the user can switch on and off.
 
+use cranelift_codegen::settings::OptLevel;
 use std::fmt;
 use std::str::FromStr;
 
@@ -130,12 +131,56 @@ impl FromIterator<Transform> for Transforms {
     }
 }
 
+/// How much compile time and code size the pass may spend for speed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Effort {
+    /// The loops of [`Balanced`](Self::Balanced), each with one copy of its body in each step.
+    Small,
+    /// The loops that are likely to run long.
+    Balanced,
+    /// Every loop that can gain, for code that is known to be hot.
+    Full,
+}
+
+impl Effort {
+    /// Every level, the cheapest first.
+    pub const ALL: [Effort; 3] = [Effort::Small, Effort::Balanced, Effort::Full];
+
+    /// The name that [`FromStr`] reads.
+    pub fn name(self) -> &'static str {
+        match self {
+            Effort::Small => "small",
+            Effort::Balanced => "balanced",
+            Effort::Full => "full",
+        }
+    }
+}
+
+impl FromStr for Effort {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let mut all = Effort::ALL.into_iter();
+        all.find(|effort| effort.name() == name).ok_or_else(|| {
+            let known = Effort::ALL.map(Effort::name).join(", ");
+            format!("no level of effort is called `{name}`; there are {known}")
+        })
+    }
+}
+
 /// Options of the pass. Every setting preserves the function's meaning.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Config {
     /// Transforms that are switched off.
     pub disabled: Transforms,
+    /// `None` is [`Effort::Small`] under Cranelift's `opt_level=speed_and_size`, and
+    /// [`Effort::Balanced`] otherwise.
+    pub effort: Option<Effort>,
+    /// Lets the pass change only this many loops of each function: the deepest first, and those of
+    /// one depth in the order of control flow. Bisect on it to find the loop behind a problem.
+    pub max_loops: Option<u32>,
 }
 
 impl Config {
@@ -144,6 +189,20 @@ impl Config {
     pub fn without(mut self, transform: Transform) -> Self {
         self.disabled.insert(transform);
         self
+    }
+
+    /// This configuration at `effort`, whatever Cranelift's `opt_level` is.
+    #[must_use]
+    pub fn with_effort(mut self, effort: Effort) -> Self {
+        self.effort = Some(effort);
+        self
+    }
+
+    pub(crate) fn effort_at(&self, level: OptLevel) -> Effort {
+        self.effort.unwrap_or(match level {
+            OptLevel::SpeedAndSize => Effort::Small,
+            _ => Effort::Balanced,
+        })
     }
 
     /// Whether the pass may use `transform`.

@@ -1,28 +1,29 @@
 //! The stage that gives loops fast loops: picks the roots, plans each, and emits within a budget.
 
+use crate::budget::{self, Budget};
 use crate::lift::{Context, MAX_INSTRUCTIONS, Paths, SlotContents};
 use crate::plan::{Version, plan};
+use crate::prepare::Prepared;
+use crate::select::Selection;
 use crate::ssa::{Structure, close_loops, defining_block, prune_params, unshare_tables};
 use crate::target::Target;
 use crate::{Config, Embedder, Outcome, Reason, Remark, Transform, emit::splice};
-use clif_scev::{Loop, LoopForest, Scev};
+use clif_scev::{Loop, LoopForest};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
-use cranelift_codegen::ir::{Block, Function, types};
+use cranelift_codegen::ir::{Function, types};
+use cranelift_codegen::isa::TargetIsa;
 
 /// The most loops inside one another that are lifted together.
 const MAX_HEIGHT: u32 = 6;
 /// The most blocks in a nest, rare ones included.
 const MAX_BLOCKS: usize = 400;
-/// Any function may grow by this many instructions, and by `GROWTH` times its size.
-const ALLOWANCE: usize = 4000;
-const GROWTH: usize = 3;
 
-/// Why each loop cannot be a root, as far as its blocks tell.
+/// Why each loop cannot be a root, as far as its blocks tell, and the paths through those that are
+/// roots or lie in one.
 fn screen(
     func: &Function,
     structure: &Structure,
-    settled: &EntitySet<Block>,
-    embedder: &dyn Embedder,
+    Prepared { selection, settled }: &Prepared,
 ) -> (SecondaryMap<Loop, Option<Reason>>, Paths) {
     let loops = &structure.loops;
     let mut labelled = EntitySet::new();
@@ -49,7 +50,6 @@ fn screen(
             .max()
             .unwrap_or(0);
         let checks = [
-            (embedder.skips_loop(func, loops.header(l)), Reason::Skipped),
             (func.layout.is_cold(loops.header(l)), Reason::Cold),
             (settled.contains(loops.header(l)), Reason::Unprofitable),
             (loops.is_irreducible(l), Reason::Irreducible),
@@ -69,7 +69,20 @@ fn screen(
                 .find_map(|&inner| reasons[inner].filter(|&r| r != Reason::Cold))
         });
     }
-    let paths = Paths::new(func, &structure.cfg, loops, &|l| reasons[l].is_none());
+    let mut covered = EntitySet::new();
+    for l in loops.loops() {
+        let is_inside = loops
+            .parent(l)
+            .is_some_and(|parent| covered.contains(parent));
+        if reasons[l].is_none() && (is_inside || selection.grade(l).is_ok()) {
+            covered.insert(l);
+        }
+        reasons[l] = match selection.grade(l) {
+            Err(reason) if selection.is_barred(l) => Some(reason),
+            grade => reasons[l].or(grade.err()),
+        };
+    }
+    let paths = Paths::new(func, &structure.cfg, loops, &|l| covered.contains(l));
     for l in loops
         .loops()
         .filter(|&l| reasons[l].is_none())
@@ -92,8 +105,8 @@ fn screen(
 pub(crate) fn run(
     func: &mut Function,
     structure: &Structure,
-    settled: &EntitySet<Block>,
-    target: &Target,
+    prepared: &Prepared,
+    isa: &dyn TargetIsa,
     config: &Config,
     embedder: &dyn Embedder,
     remarks: &mut Vec<Remark>,
@@ -103,22 +116,17 @@ pub(crate) fn run(
         domtree,
         loops,
     } = structure;
-    if target.pointer != types::I64 {
-        let outcome = Outcome::Declined {
-            transform: Transform::FastLoop,
-            reason: Reason::Type(target.pointer),
-        };
-        remarks.extend(
-            loops
-                .loops()
-                .map(|l| Remark::new(func, loops.header(l), outcome.clone())),
-        );
+    let (mut reasons, paths) = screen(func, structure, prepared);
+    if isa.pointer_type() != types::I64 {
+        loops
+            .loops()
+            .for_each(|l| reasons[l] = Some(Reason::Type(isa.pointer_type())));
+    }
+    if loops.loops().all(|l| reasons[l].is_some()) {
+        report_declined(func, loops, &reasons, remarks);
         return false;
     }
-    let (mut reasons, paths) = screen(func, structure, settled, embedder);
-    if loops.loops().any(|l| reasons[l].is_none()) {
-        prune_params(func, cfg, domtree);
-    }
+    prune_params(func, cfg, domtree);
     let closed = close_loops(func, cfg, domtree, loops, &|l| {
         paths.iterates(loops.header(l))
     });
@@ -133,11 +141,12 @@ pub(crate) fn run(
                 .for_each(|l| reasons[l] = Some(Reason::TooLarge));
         }
     }
-    let scev = Scev::new(func, cfg, domtree, loops);
+    let target = &Target::of(isa);
+    let compact = budget::compact(config);
     let mut cx = Context {
         func,
         loops,
-        scev,
+        scev: structure.scev(func),
         paths: &paths,
         slots: SlotContents::default(),
         embedder,
@@ -145,45 +154,10 @@ pub(crate) fn run(
         config,
         unrolled: 0,
     };
-    let (mut plans, mut served): (Vec<(Loop, Vec<Version>)>, _) = (Vec::new(), EntitySet::new());
-    let mut planned = EntitySet::new();
-    for l in loops.loops() {
-        if loops
-            .parent(l)
-            .is_some_and(|parent| served.contains(parent))
-        {
-            served.insert(l);
-            continue;
-        }
-        // Where a nest's guard fails, that of a smaller nest inside it would too.
-        if loops
-            .parent(l)
-            .is_some_and(|parent| planned.contains(parent))
-            && !loops.children(l).is_empty()
-        {
-            planned.insert(l);
-            continue;
-        }
-        match reasons[l].map_or_else(|| plan(&mut cx, l), Err) {
-            Ok(versions) => {
-                if !versions.iter().any(|version| version.fragile) {
-                    served.insert(l);
-                }
-                planned.insert(l);
-                plans.push((l, versions));
-            }
-            Err(reason) => remarks.push(Remark::new(
-                func,
-                loops.header(l),
-                Outcome::Declined {
-                    transform: Transform::FastLoop,
-                    reason,
-                },
-            )),
-        }
-    }
+    let budget = Budget::new(func, config.effort_at(isa.flags().opt_level()));
+    let mut plans = plan_all(&mut cx, &prepared.selection, budget, &compact, &mut reasons);
     drop(cx);
-    within_budget(func, loops, &mut plans, remarks);
+    report_declined(func, loops, &reasons, remarks);
     if plans.is_empty() {
         closed.undo(func);
         return false;
@@ -235,28 +209,58 @@ pub(crate) fn run(
     true
 }
 
-/// Drops plans until the rest fit the function's growth, keeping those for the deepest loops.
-fn within_budget(
+/// Plans the heaviest loops first, until `budget` is spent. Leaves in `reasons` why each other loop
+/// has no plan, unless that of a loop around it serves it.
+fn plan_all<'a>(
+    cx: &mut Context<'a>,
+    selection: &Selection,
+    mut budget: Budget,
+    compact: &'a Config,
+    reasons: &mut SecondaryMap<Loop, Option<Reason>>,
+) -> Vec<(Loop, Vec<Version>)> {
+    let (loops, config) = (cx.loops, cx.config);
+    // The sort is stable, so a loop still comes before those inside it.
+    let mut order: Vec<Loop> = loops.loops().collect();
+    order.sort_by(|&a, &b| selection.weight(b).total_cmp(&selection.weight(a)));
+    let (mut plans, mut served, mut planned) = (Vec::new(), EntitySet::new(), EntitySet::new());
+    for l in order {
+        let is_inside = |set: &EntitySet<Loop>| loops.parent(l).is_some_and(|p| set.contains(p));
+        if is_inside(&served) {
+            served.insert(l);
+            reasons[l] = None;
+        } else if is_inside(&planned) && !loops.children(l).is_empty() {
+            // Where a nest's guard fails, that of a smaller nest inside it would too.
+            planned.insert(l);
+            reasons[l] = None;
+        } else if let (None, Ok(grade)) = (reasons[l], selection.grade(l)) {
+            let is_tight = budget.is_tight();
+            cx.config = if is_tight { compact } else { config };
+            match budget.spend(grade, || plan(cx, l)) {
+                Ok(versions) => {
+                    if is_tight || !versions.iter().any(|version| version.fragile) {
+                        served.insert(l);
+                    }
+                    planned.insert(l);
+                    plans.push((l, versions));
+                }
+                Err(reason) => reasons[l] = Some(reason),
+            }
+        }
+    }
+    plans
+}
+
+fn report_declined(
     func: &Function,
     loops: &LoopForest,
-    plans: &mut Vec<(Loop, Vec<Version>)>,
+    reasons: &SecondaryMap<Loop, Option<Reason>>,
     remarks: &mut Vec<Remark>,
 ) {
-    let mut budget = ALLOWANCE + GROWTH * func.dfg.num_insts();
-    plans.sort_by_key(|(l, versions)| {
-        std::cmp::Reverse(loops.depth(*l) as usize + versions[0].levels.len())
-    });
-    plans.retain(|(l, versions)| {
-        let left = budget.checked_sub(versions.iter().map(|version| version.size).sum());
-        budget = left.unwrap_or(budget);
+    remarks.extend(loops.loops().filter_map(|l| {
         let outcome = Outcome::Declined {
             transform: Transform::FastLoop,
-            reason: Reason::Growth,
+            reason: reasons[l]?,
         };
-        remarks.extend(
-            left.is_none()
-                .then(|| Remark::new(func, loops.header(*l), outcome)),
-        );
-        left.is_some()
-    });
+        Some(Remark::new(func, loops.header(l), outcome))
+    }));
 }

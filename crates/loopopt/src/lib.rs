@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+mod budget;
 mod closed_form;
 mod config;
 mod embedder;
@@ -18,13 +19,14 @@ mod prepare;
 mod remark;
 mod replicate;
 mod rewrite;
+mod select;
 mod simplify;
 mod ssa;
 mod target;
 #[cfg(test)]
 mod testing;
 
-pub use config::{Config, Transform, Transforms};
+pub use config::{Config, Effort, Transform, Transforms};
 pub use embedder::{Embedder, Extent};
 pub use remark::{Outcome, Reason, Remark, Shape};
 pub use simplify::simplify;
@@ -45,15 +47,32 @@ pub fn optimize_with(
     embedder: &dyn Embedder,
 ) -> Vec<Remark> {
     let mut remarks = Vec::new();
+    if !select::branches_back(func) {
+        return remarks;
+    }
     let mut structure = ssa::Structure::new(func);
-    let settled = prepare::prepare(func, &mut structure, config, embedder, &mut remarks);
-    if !structure.loops.is_empty()
-        && config.allows(Transform::FastLoop)
+    if structure.loops.is_empty() {
+        return remarks;
+    }
+    let effort = config.effort_at(isa.flags().opt_level());
+    let beyond_limit = select::beyond_limit(&structure, config.max_loops);
+    let select = |func: &Function, structure: &ssa::Structure| {
+        select::Selection::new(func, structure, effort, &beyond_limit, embedder)
+    };
+    let prepared = prepare::prepare(
+        func,
+        &mut structure,
+        &select,
+        config,
+        embedder,
+        &mut remarks,
+    );
+    if config.allows(Transform::FastLoop)
         && fast_loops::run(
             func,
             &structure,
-            &settled,
-            &target::Target::of(isa),
+            &prepared,
+            isa,
             config,
             embedder,
             &mut remarks,

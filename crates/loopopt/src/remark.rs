@@ -69,6 +69,12 @@ pub struct Shape {
 pub enum Reason {
     /// The embedder asked for that.
     Skipped,
+    /// [`Config::max_loops`](crate::Config::max_loops) leaves it out.
+    Limit,
+    /// The loop is a remainder, or lies in a large loop that data steers.
+    Short,
+    /// Nothing suggests that the function spends much of its time in the loop.
+    Minor,
     /// The loop is marked cold.
     Cold,
     /// The loop holds a cycle with more than one entry.
@@ -118,6 +124,9 @@ impl Reason {
     pub fn summary(&self) -> &'static str {
         match self {
             Reason::Skipped => "the embedder skips it",
+            Reason::Limit => "it is past the limit on loops",
+            Reason::Short => "it is likely to be short",
+            Reason::Minor => "it is a small part of its function",
             Reason::Cold => "it is cold",
             Reason::Irreducible => "it holds an irreducible cycle",
             Reason::Instruction(..) => "an instruction is in the way",

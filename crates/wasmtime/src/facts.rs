@@ -7,6 +7,7 @@ use clif_loopopt::{Embedder, Extent};
 use cranelift_codegen::ir::{
     AliasRegion, ArgumentPurpose, Function, Inst, InstructionData, MemFlagsData, Opcode, Value,
 };
+use std::cell::OnceCell;
 use wasmtime_internal_cranelift::loop_pass::{HeapData, Load};
 
 /// What Wasmtime keeps in an alias region.
@@ -43,9 +44,8 @@ impl RegionKind {
 /// The answers that the pass gets about one function.
 pub struct Facts<'a> {
     memories: &'a [(HeapData, AliasRegion)],
-    /// Code inlined from another instance uses a memory that is not in `memories`, and that
-    /// may be shared.
-    foreign_memory: bool,
+    /// Found when first needed, which in most functions is never.
+    foreign_memory: OnceCell<bool>,
 }
 
 impl<'a> Facts<'a> {
@@ -56,18 +56,24 @@ impl<'a> Facts<'a> {
         for (heap, _) in memories {
             let _ = func.dfg.mem_flags.insert(length_load(heap).flags);
         }
-        let mut facts = Facts {
+        Facts {
             memories,
-            foreign_memory: false,
-        };
-        let layout = &func.layout;
-        facts.foreign_memory = layout
-            .blocks()
-            .flat_map(|block| layout.block_insts(block))
-            .filter(|&inst| func.dfg.insts[inst].opcode() == Opcode::Load)
-            .filter(|&inst| RegionKind::of(func, inst) == RegionKind::Base)
-            .any(|inst| facts.heap_at(func, func.dfg.first_result(inst)).is_none());
-        facts
+            foreign_memory: OnceCell::new(),
+        }
+    }
+
+    /// Whether code inlined from another instance uses a memory that is not in `memories`, and
+    /// that may be shared. The pass adds no such code, so the first answer stays safe.
+    fn has_foreign_memory(&self, func: &Function) -> bool {
+        *self.foreign_memory.get_or_init(|| {
+            let layout = &func.layout;
+            layout
+                .blocks()
+                .flat_map(|block| layout.block_insts(block))
+                .filter(|&inst| func.dfg.insts[inst].opcode() == Opcode::Load)
+                .filter(|&inst| RegionKind::of(func, inst) == RegionKind::Base)
+                .any(|inst| self.heap_at(func, func.dfg.first_result(inst)).is_none())
+        })
     }
 
     /// The memory whose base address is `base`.
@@ -115,7 +121,7 @@ impl Embedder for Facts<'_> {
         let accessed = region(func, access);
         let mut memories = self.memories.iter();
         memories.any(|&(ref heap, region)| heap.memory.shared && accessed == Some(region))
-            || self.foreign_memory && RegionKind::of(func, access) == RegionKind::Memory
+            || RegionKind::of(func, access) == RegionKind::Memory && self.has_foreign_memory(func)
     }
 
     fn is_poll(&self, func: &Function, load: Inst) -> bool {

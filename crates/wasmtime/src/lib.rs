@@ -11,7 +11,7 @@
 
 mod facts;
 
-pub use clif_loopopt::{Config, Remark};
+pub use clif_loopopt::{Config, Effort, Remark};
 pub use facts::{Facts, RegionKind};
 
 use cranelift_codegen::ir::{AliasRegion, Function};

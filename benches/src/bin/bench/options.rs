@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Parser, ValueEnum};
-use clif_loopopt::{Config, Transform};
+use clif_loopopt::{Config, Effort, Transform};
 use clif_loopopt_bench::{Clang, Kernel, Size, Style, Timer, kernels, target};
 use cranelift_codegen::isa::OwnedTargetIsa;
 use std::env;
@@ -28,6 +28,9 @@ pub struct Options {
     /// Switch transforms off
     #[arg(long, value_name = "TRANSFORM", value_delimiter = ',')]
     disable: Vec<Transform>,
+    /// The pass's level of effort: small, balanced or full
+    #[arg(long, value_name = "LEVEL")]
+    effort: Option<Effort>,
     /// Switch off vectorize and vectorize-outer
     #[arg(long)]
     scalar: bool,
@@ -78,6 +81,7 @@ impl Options {
     pub fn config(&self) -> Config {
         let vectors = [Transform::Vectorize, Transform::VectorizeOuter];
         let mut config = Config::default();
+        config.effort = self.effort;
         config.disabled.extend(self.disable.iter().copied());
         config
             .disabled

@@ -13,6 +13,7 @@ mod body;
 mod plan;
 
 use crate::expand::{Expander, Mark};
+use crate::select::Selection;
 use crate::ssa::{defining_block, guard_conditions};
 use crate::{Config, Embedder, Outcome, Reason, Remark, Transform};
 use apply::Output;
@@ -33,6 +34,7 @@ const MAX_HEIGHT: u32 = 8;
 /// assumption fails. No transform has anything to gain there.
 pub(crate) fn close_forms(
     scev: &mut Scev,
+    selection: &Selection,
     config: &Config,
     embedder: &dyn Embedder,
     settled: &mut EntitySet<Block>,
@@ -43,16 +45,9 @@ pub(crate) fn close_forms(
     }
     let (func, loops) = (scev.func(), scev.loops());
     let mut heights: SecondaryMap<Loop, u32> = SecondaryMap::new();
-    let mut skipped = EntitySet::new();
     for l in loops.loops().rev() {
-        if embedder.skips_loop(func, loops.header(l)) {
-            skipped.insert(l);
-        }
         if let Some(parent) = loops.parent(l) {
             heights[parent] = heights[parent].max(heights[l] + 1);
-            if skipped.contains(l) {
-                skipped.insert(parent);
-            }
         }
     }
     let wanted = |l| heights[l] < MAX_HEIGHT;
@@ -70,9 +65,10 @@ pub(crate) fn close_forms(
     for l in loops.loops() {
         let header = loops.header(l);
         let is_done = round.changed.contains(l) || settled.contains(header);
-        if wanted(l) && !skipped.contains(l) && !is_done {
+        let is_short = selection.grade(l) == Err(Reason::Short);
+        if wanted(l) && !selection.is_barred(l) && !is_short && !is_done {
             let body = Body::new(round.scev, embedder, l, &escapes);
-            let outcomes = round.improve(&body, settled);
+            let outcomes = round.improve(&body, selection.grade(l).is_ok(), settled);
             remarks.extend(outcomes.into_iter().map(|o| Remark::new(func, header, o)));
         }
     }
@@ -92,14 +88,20 @@ struct Round<'a, 'f> {
 }
 
 impl Round<'_, '_> {
-    /// Deletes the loop, or else takes out what it computes only for the code after it.
-    fn improve(&mut self, body: &Body, settled: &mut EntitySet<Block>) -> Vec<Outcome> {
+    /// Deletes the loop, or else, if it is hot, takes out what it computes only for later code.
+    fn improve(
+        &mut self,
+        body: &Body,
+        is_hot: bool,
+        settled: &mut EntitySet<Block>,
+    ) -> Vec<Outcome> {
         let mut outcomes = Vec::new();
         for transform in [Transform::DeleteLoop, Transform::ExitValues] {
             let plan = match transform {
                 _ if !self.config.allows(transform) => None,
                 Transform::DeleteLoop => self.plan_deletion(body),
-                _ => self.plan_exit_values(body),
+                _ if is_hot => self.plan_exit_values(body),
+                _ => None,
             };
             match plan.map(|plan| self.carry_out(body, plan?, settled)) {
                 None => {}

@@ -15,7 +15,7 @@ use crate::form::{Affine, Form, Item, Level, Node, Range, Way};
 use clif_scev::Expr;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Opcode, types};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 #[derive(Clone)]
 struct Condition {
@@ -41,6 +41,8 @@ pub(crate) struct Guard {
     /// Invariants that must not be negative, and how many of them `items` tests already.
     facts: Vec<Expr>,
     tested_facts: usize,
+    /// Every invariant that has been required, also if other facts imply it.
+    required: FxHashSet<Expr>,
     /// Values and whether each must be non-zero.
     tests: Vec<(Node, bool)>,
     /// Upper bounds on `originals`. The first is the one that usually decides.
@@ -62,6 +64,7 @@ impl Guard {
             conditions: Vec::new(),
             facts: Vec::new(),
             tested_facts: 0,
+            required: FxHashSet::default(),
             tests: Vec::new(),
             limits: Vec::new(),
             items: Vec::new(),
@@ -150,6 +153,9 @@ impl Guard {
 
     /// Requires that the invariant `e` is not negative.
     pub fn fact(&mut self, form: &mut Form, e: Expr) -> Result<(), Reason> {
+        if self.required.contains(&e) {
+            return Ok(());
+        }
         self.fit(form, e).ok_or(Reason::TooLarge)?;
         let range = self.range(form, e);
         if range.hi < 0 {
@@ -158,6 +164,7 @@ impl Guard {
         if range.lo < 0 && !self.facts.iter().any(|&known| self.at_most(form, known, e)) {
             self.facts.push(e);
         }
+        self.required.insert(e);
         Ok(())
     }
 

@@ -17,7 +17,7 @@ mod split;
 
 pub(crate) use constants::SlotContents;
 pub(crate) use inst::checked_arithmetic;
-pub(crate) use paths::Paths;
+pub(crate) use paths::{Paths, is_failure};
 pub(crate) use split::Splits;
 
 use crate::form::{Access, Form, Item, Levels, Node};

@@ -156,7 +156,7 @@ fn is_supported(func: &Function, inst: Inst) -> bool {
 }
 
 /// Whether `block` reports a failure: it is cold, or it soon traps.
-pub(super) fn is_failure(func: &Function, mut block: Block) -> bool {
+pub(crate) fn is_failure(func: &Function, mut block: Block) -> bool {
     for _ in 0..3 {
         match func
             .layout

@@ -38,6 +38,8 @@ pub(crate) struct Version {
     pub fragile: bool,
     /// The estimate for one iteration of the root, or for all if they are unrolled.
     cycles: f32,
+    /// How many times faster than the original it is estimated to be, if it is a loop.
+    pub gain: Option<f32>,
     /// About how many instructions it adds.
     pub size: usize,
 }

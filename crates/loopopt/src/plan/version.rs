@@ -436,6 +436,7 @@ pub(super) fn version(
         skips_others: role == Role::Short,
         fragile,
         cycles,
+        gain: original.map(|original| original / cycles),
         size,
     };
     Ok(Planned {

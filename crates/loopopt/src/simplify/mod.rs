@@ -11,8 +11,9 @@ mod checks;
 mod trees;
 mod values;
 
+use crate::select::Selection;
 use crate::ssa::{Structure, clean, guard_conditions, is_light};
-use crate::{Embedder, Outcome, Remark, Transform};
+use crate::{Outcome, Remark, Transform};
 use checks::Checks;
 use clif_scev::{Loop, Scev};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
@@ -65,11 +66,11 @@ pub fn simplify(func: &mut Function) -> usize {
 /// Simplifies in and around the innermost loops of the function of `scev`. Returns it anew if it changed.
 pub(crate) fn simplify_loops(
     scev: &mut Scev,
-    embedder: &dyn Embedder,
+    selection: &Selection,
     remarks: &mut Vec<Remark>,
 ) -> Option<Function> {
     let (func, loops) = (scev.func(), scev.loops());
-    let owners = owners(scev, embedder);
+    let owners = owners(scev, selection);
     owners.values().find(|owner| owner.is_some())?;
     let (simplified, changes) = simplify_blocks(scev, &|block| owners[block].is_some())?;
     let mut reported = EntitySet::new();
@@ -87,22 +88,21 @@ pub(crate) fn simplify_loops(
 }
 
 /// The innermost loop that each block is in or around, unless that loop is left alone.
-fn owners(scev: &Scev, embedder: &dyn Embedder) -> SecondaryMap<Block, Option<Loop>> {
+fn owners(scev: &Scev, selection: &Selection) -> SecondaryMap<Block, Option<Loop>> {
     let (func, loops, domtree) = (scev.func(), scev.loops(), scev.domtree());
     let above = |block| successors(Some(block), |&b| domtree.idom(b)).take(SURROUNDINGS + 1);
     let is_wanted = |&l: &Loop| {
         loops.children(l).is_empty()
-            && !func.layout.is_cold(loops.header(l))
+            && selection.grade(l).is_ok()
             && is_light(func, loops.blocks(l), MAX_LOOP_INSTS)
     };
     let mut owners = SecondaryMap::with_capacity(func.dfg.num_blocks());
-    let is_skipped = |l| embedder.skips_loop(func, loops.header(l));
-    for l in loops.loops().filter(is_wanted).filter(|&l| !is_skipped(l)) {
+    for l in loops.loops().filter(is_wanted) {
         let blocks = loops.blocks(l).iter().copied();
         let after = blocks.clone().flat_map(|block| domtree.children(block));
         let is_outside = |&block: &Block| {
             let home = loops.innermost(block);
-            home.is_none_or(|m| !loops.children(m).is_empty() && !is_skipped(m))
+            home.is_none_or(|m| !loops.children(m).is_empty() && !selection.is_barred(m))
                 && is_light(func, &[block], MAX_BLOCK_INSTS)
         };
         for block in blocks.chain(above(loops.header(l)).chain(after).filter(is_outside)) {

@@ -8,14 +8,13 @@ mod x86_64;
 pub(crate) use shuffle::Shuffle;
 
 use crate::form::{Form, Imm, Op};
-use cranelift_codegen::ir::{Endianness, Opcode, Type, types};
+use cranelift_codegen::ir::{Endianness, Opcode, Type};
 use cranelift_codegen::isa::TargetIsa;
 
 /// The description of one target with one set of features. Costs are in instructions.
 #[derive(Clone, Copy)]
 pub(crate) struct Target {
     pub endianness: Endianness,
-    pub pointer: Type,
     /// Allocatable general registers.
     pub registers: u32,
     /// Allocatable float and vector registers.
@@ -48,7 +47,6 @@ struct Vectors {
 /// A target of which nothing is known: few registers, plain addresses, no vectors.
 const CONSERVATIVE: Target = Target {
     endianness: Endianness::Little,
-    pointer: types::I64,
     registers: 12,
     vector_registers: 16,
     max_scale: 0,
@@ -81,7 +79,6 @@ impl Target {
             .filter(|_| endianness == Endianness::Little);
         Target {
             endianness,
-            pointer: isa.pointer_type(),
             vectors,
             ..described
         }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
-use clif_loopopt::{Config, Transform};
+use clif_loopopt::{Config, Effort, Transform};
 use clif_loopopt_wasm::observe::{self, Watch};
 use clif_loopopt_wasm::options::Checks;
 use clif_loopopt_wasm::{batch, bench, dump, spec};
@@ -19,6 +19,12 @@ struct Cli {
     /// Switch these transforms off (not for `spec`, which runs the `wasmtime` binary)
     #[arg(long, global = true, value_delimiter = ',', value_name = "TRANSFORM")]
     without: Vec<Transform>,
+    /// The pass's level of effort: small, balanced or full [default: balanced, but full for `check`]
+    #[arg(long, global = true, value_name = "LEVEL")]
+    effort: Option<Effort>,
+    /// Change only this many loops of each function
+    #[arg(long, global = true, value_name = "COUNT")]
+    max_loops: Option<u32>,
 }
 
 #[derive(Subcommand)]
@@ -46,11 +52,11 @@ enum Command {
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    observe::install(
-        cli.without
-            .into_iter()
-            .fold(Config::default(), Config::without),
-    );
+    let mut config = Config::default();
+    config.disabled.extend(cli.without);
+    let most_loops = matches!(cli.command, Command::Check(_)).then_some(Effort::Full);
+    (config.effort, config.max_loops) = (cli.effort.or(most_loops), cli.max_loops);
+    observe::install(config);
     match run(cli.command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -1,0 +1,112 @@
+//! Chooses the loops that are worth the compiler's time, before any of them is analysed.
+//!
+//! Most loops of a real program run a few iterations or none, and a guard only slows them down.
+//! With no profile, the evidence that a loop runs long is that it is numeric, that it is a regular
+//! nest, that its count is a large constant, or that its function does little else.
+
+mod rules;
+mod survey;
+mod trips;
+mod weight;
+
+use crate::ssa::{Structure, edges};
+use crate::{Effort, Embedder, Reason};
+use clif_scev::Loop;
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
+use cranelift_codegen::ir::{Block, Function};
+use rules::Evidence;
+use trips::Subject;
+
+/// Whether some branch leads to its own block or an earlier one, as one does in every loop.
+pub(crate) fn branches_back(func: &Function) -> bool {
+    let mut seen = EntitySet::with_capacity(func.dfg.num_blocks());
+    func.layout.blocks().any(|block| {
+        seen.insert(block);
+        let branch = func.layout.last_inst(block).into_iter();
+        let mut targets = branch.flat_map(|inst| edges(&func.dfg, inst));
+        targets.any(|edge| seen.contains(edge.block(&func.dfg.value_lists)))
+    })
+}
+
+/// The headers of the loops after the first `limit`, where the deepest loops come first.
+pub(crate) fn beyond_limit(structure: &Structure, limit: Option<u32>) -> EntitySet<Block> {
+    let (loops, mut beyond) = (&structure.loops, EntitySet::new());
+    if let Some(limit) = limit {
+        let mut order: Vec<Loop> = loops.loops().collect();
+        order.sort_by_key(|&l| std::cmp::Reverse(loops.depth(l)));
+        beyond.extend(order.iter().skip(limit as usize).map(|&l| loops.header(l)));
+    }
+    beyond
+}
+
+/// How strong the evidence is that a loop matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Grade {
+    /// It is numeric, or its function is a kernel.
+    Hot,
+    /// It is regular, and runs many iterations.
+    Long,
+    /// Its function does little else.
+    Likely,
+}
+
+/// The verdict on each loop of a function, for as long as its [`Structure`] holds.
+pub(crate) struct Selection {
+    grades: SecondaryMap<Loop, Result<Grade, Reason>>,
+    nests: SecondaryMap<Loop, weight::Nest>,
+}
+
+impl Selection {
+    pub fn new(
+        func: &Function,
+        structure: &Structure,
+        effort: Effort,
+        beyond_limit: &EntitySet<Block>,
+        embedder: &dyn Embedder,
+    ) -> Selection {
+        let loops = &structure.loops;
+        let (owns, outside) = survey::survey(func, structure);
+        let nests = weight::weigh(loops, &owns);
+        let evidence = Evidence::new(loops, &outside, &owns, &nests);
+        let mut grades = SecondaryMap::with_default(Err(Reason::Minor));
+        for l in loops.loops() {
+            let header = loops.header(l);
+            grades[l] = if embedder.skips_loop(func, header) {
+                Err(Reason::Skipped)
+            } else if beyond_limit.contains(header) {
+                Err(Reason::Limit)
+            } else if func.layout.is_cold(header) {
+                Err(Reason::Cold)
+            } else if let Some(call) = owns[l].certain_call {
+                Err(Reason::Instruction(call, func.dfg.insts[call].opcode()))
+            } else if effort == Effort::Full {
+                Ok(Grade::Hot)
+            } else {
+                let around = loops.parent(l).and_then(|parent| grades[parent].ok());
+                evidence.grade(Subject { func, structure, l }, around)
+            };
+        }
+        let mut selection = Selection { grades, nests };
+        for l in loops.loops().rev() {
+            if let Some(parent) = loops.parent(l).filter(|_| selection.is_barred(l)) {
+                selection.grades[parent] = selection.grades[l];
+            }
+        }
+        selection
+    }
+
+    /// How much `l` matters, or why it is not worth analysing.
+    pub fn grade(&self, l: Loop) -> Result<Grade, Reason> {
+        self.grades[l]
+    }
+
+    /// Whether the user or the embedder forbids any change to `l`, or to a loop inside it.
+    pub fn is_barred(&self, l: Loop) -> bool {
+        matches!(self.grades[l], Err(Reason::Skipped | Reason::Limit))
+    }
+
+    /// The instructions that `l` is taken to run in one call. A parent's is at least its child's.
+    pub fn weight(&self, l: Loop) -> f32 {
+        self.nests[l].weight
+    }
+}

@@ -1,0 +1,117 @@
+//! The evidence that a loop runs long enough to pay for a guard, and for the compiler's time.
+
+use super::Grade;
+use super::survey::Own;
+use super::trips::{Subject, Trips};
+use super::weight::Nest;
+use crate::Reason;
+use clif_scev::{Loop, LoopForest};
+use cranelift_codegen::entity::SecondaryMap;
+
+/// A kernel is a function without calls that has at most so many instructions and loops.
+const KERNEL_INSTRUCTIONS: u32 = 400;
+const KERNEL_LOOPS: usize = 3;
+/// A nest is long if it is taken to run this many innermost iterations.
+const LONG: f32 = 256.0;
+/// The share of a function's time that is nearly all of it, most of it, and worth a look.
+const ALL: f32 = 0.9;
+const MOST: f32 = 0.5;
+const SOME: f32 = 0.02;
+/// A loop with no other evidence than its share runs at least so many iterations, and holds at
+/// most so many instructions.
+const BRIEF: f32 = 16.0;
+const LIKELY_INSTRUCTIONS: u32 = 160;
+/// The most instructions in a loop that data can end.
+const SEARCH_INSTRUCTIONS: u32 = 80;
+
+/// What is known of a function as a whole.
+pub(super) struct Evidence<'a> {
+    owns: &'a SecondaryMap<Loop, Own>,
+    nests: &'a SecondaryMap<Loop, Nest>,
+    weight: f32,
+    is_leaf: bool,
+    is_kernel: bool,
+    /// Its plain nests together take most of its time.
+    is_mostly_plain: bool,
+}
+
+impl<'a> Evidence<'a> {
+    pub fn new(
+        loops: &LoopForest,
+        outside: &Own,
+        owns: &'a SecondaryMap<Loop, Own>,
+        nests: &'a SecondaryMap<Loop, Nest>,
+    ) -> Self {
+        let (mut weight, mut plain) = (outside.cost(), 0.0);
+        let (mut instructions, mut calls, mut count) = (outside.instructions, outside.calls, 0);
+        for l in loops.loops() {
+            let (nest, around) = (&nests[l], loops.parent(l).map(|parent| &nests[parent]));
+            if around.is_none() {
+                weight += nest.weight;
+            }
+            if nest.is_plain() && !nest.tangled && !around.is_some_and(Nest::is_plain) {
+                plain += nest.weight;
+            }
+            (instructions, calls) = (instructions + owns[l].instructions, calls + owns[l].calls);
+            count += usize::from(owns[l].trips != Some(Trips::Remainder));
+        }
+        Evidence {
+            owns,
+            nests,
+            weight,
+            is_leaf: calls == 0,
+            is_kernel: calls == 0 && instructions <= KERNEL_INSTRUCTIONS && count <= KERNEL_LOOPS,
+            is_mostly_plain: plain >= MOST * weight,
+        }
+    }
+
+    /// Judges a loop. `around` is the grade of the loop around it, if that has one.
+    pub fn grade(&self, subject: Subject, around: Option<Grade>) -> Result<Grade, Reason> {
+        let (own, nest) = (&self.owns[subject.l], &self.nests[subject.l]);
+        let share = nest.weight / self.weight;
+        let is_deep = nest.height > 2 || nest.height == 2 && nest.products;
+        if own.trips == Some(Trips::Remainder) {
+            Err(Reason::Short)
+        } else if own.is_counted() && nest.floats && !nest.calls {
+            Ok(Grade::Hot)
+        } else if nest.is_plain() && nest.iterations >= LONG && (is_deep || !nest.tangled) {
+            Ok(if nest.products {
+                Grade::Hot
+            } else {
+                Grade::Long
+            })
+        } else if let Some(grade) = around.filter(|_| nest.is_plain()) {
+            // The loop around it may get no plan, or one whose guard fails.
+            Ok(grade)
+        } else if nest.tangled {
+            Err(Reason::Short)
+        } else if !own.is_counted() && !own.checks && !is_search(subject, own, nest) {
+            Err(Reason::NoCountedExit)
+        } else if own.searches && own.instructions > SEARCH_INSTRUCTIONS {
+            Err(Reason::Short)
+        } else if self.is_kernel && share >= if nest.irregular { MOST / 2.0 } else { SOME }
+            || self.is_leaf && share >= ALL && nest.is_plain()
+        {
+            Ok(Grade::Hot)
+        } else if nest.iterations < BRIEF && !own.searches
+            || nest.instructions > LIKELY_INSTRUCTIONS
+        {
+            Err(Reason::Minor)
+        } else if share >= MOST
+            && nest.height == 1
+            && (nest.is_plain() || own.forks <= 1 && own.is_counted())
+            || share >= SOME && self.is_mostly_plain && nest.is_plain()
+        {
+            (!subject.scatters())
+                .then_some(Grade::Likely)
+                .ok_or(Reason::Unprofitable)
+        } else {
+            Err(Reason::Minor)
+        }
+    }
+}
+
+/// Whether a loop without a count could read ahead in vectors, as `strlen` does.
+fn is_search(subject: Subject, own: &Own, nest: &Nest) -> bool {
+    !own.stores && own.forks == 0 && nest.height == 1 && subject.has_counter()
+}
