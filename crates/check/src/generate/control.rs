@@ -55,6 +55,9 @@ impl<'a> Generator<'a> {
                 ]
             }
             (3..5, _) if !has_loop(&body) => self.unrolled(index, trips, end, body),
+            (15..18, _) if !has_loop(&body) && !self.levels.is_empty() => {
+                self.unrolled_by_llvm(index, trips, body)
+            }
             (5..7, _) => {
                 let more = self.either_way(index.get(), IntCC::NotEqual, end);
                 vec![self.tested(&[Tested::Top, Tested::Bottom], more, body, vec![next])]
@@ -143,6 +146,41 @@ impl<'a> Generator<'a> {
                 next,
             ),
         ]
+    }
+
+    /// Like `unrolled`, with the tests and counters of LLVM's run-time unrolling. Now and then one
+    /// of them is off by one.
+    fn unrolled_by_llvm(&mut self, index: Var, trips: Expr, body: Vec<Stmt>) -> Vec<Stmt> {
+        let copies = self.dice.pick(&[2, 2, 4, 4, 8]);
+        let slip = self.dice.below(40);
+        let off = |which| i64::from(slip == which);
+        let (count, left) = (self.var(index.ty), self.var(index.ty));
+        let copy = [body, vec![index.set(index.get().plus(1))]].concat();
+        let mut repeat = |times: i64, mask: i64| {
+            let body = (0..times).flat_map(|_| copy.clone()).collect();
+            let step = vec![left.set(left.get().plus(-times))];
+            let repeat = self.tested(&[Tested::Bottom], left.get(), body, step);
+            vec![left.set(count.get().with(Band, mask)), repeat]
+        };
+        let whole = repeat(copies, -copies);
+        let rest = match copies + off(0) {
+            2 => copy.clone(),
+            _ if slip == 1 => [copy.clone(), repeat(1, copies - 1)].concat(),
+            _ => repeat(1, copies - 1),
+        };
+        let least = copies + off(2);
+        let is_long = match least {
+            2 => count.get().compare_with(IntCC::NotEqual, 1),
+            _ => count
+                .get()
+                .compare_with(IntCC::UnsignedGreaterThanOrEqual, least),
+        };
+        let is_uneven = count.get().with(Band, (copies - 1) >> off(3));
+        let mut parts = [Stmt::when(is_long, whole), Stmt::when(is_uneven, rest)];
+        if self.dice.percent(30) {
+            parts.reverse();
+        }
+        [vec![count.set(trips)], parts.into()].concat()
     }
 
     /// A loop with any comparison and step, whose counter often comes near to wrapping.

@@ -32,6 +32,21 @@ impl Guard {
         Ok(())
     }
 
+    /// Puts `position / divisor` for the iteration number of `level` in each condition.
+    pub fn renumber(
+        &mut self,
+        form: &mut Form,
+        level: Level,
+        position: &Affine,
+        divisor: i64,
+    ) -> Result<(), Reason> {
+        for Condition { value, .. } in &mut self.conditions {
+            let renumbered = value.at_fraction(&mut form.exprs, level, position, divisor);
+            *value = renumbered.ok_or(Reason::IrregularNest)?;
+        }
+        Ok(())
+    }
+
     /// Takes the conditions, without those that another one implies.
     fn strongest(&mut self, form: &mut Form) -> Vec<Condition> {
         let mut kept: Vec<Condition> = Vec::new();

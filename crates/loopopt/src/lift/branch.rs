@@ -45,7 +45,7 @@ pub(super) struct Walk {
     pub l: Loop,
     pub mode: Mode,
     pub exit: Option<CountedExit>,
-    in_arm: bool,
+    pub in_arm: bool,
 }
 
 impl Walk {
@@ -95,7 +95,7 @@ impl Lifter<'_, '_> {
         }
     }
 
-    fn region(
+    pub(super) fn region(
         &mut self,
         walk: &mut Walk,
         mut edge: Edge,
@@ -143,7 +143,7 @@ impl Lifter<'_, '_> {
         Err(Reason::TooLarge)
     }
 
-    fn edge(&mut self, call: BlockCall) -> Edge {
+    pub(super) fn edge(&mut self, call: BlockCall) -> Edge {
         let pool = &self.cx.func.dfg.value_lists;
         (
             call.block(pool),
@@ -175,8 +175,17 @@ impl Lifter<'_, '_> {
     ) -> Result<Result<Edge, Flow>, Reason> {
         let [yes, no] = calls.map(|call| self.edge(call));
         let kinds = [self.kind(walk.l, yes.0)?, self.kind(walk.l, no.0)?];
+        let cond = self.settled_by_case(cond);
         let known = self.nest.form.as_const(cond).map(|c| c != 0);
         if kinds == [Kind::Stay; 2] {
+            if known.is_none()
+                && self.may_fuse(walk.l)
+                && let Some(pattern) = self.pattern(walk.l, inst, cond)
+            {
+                return self
+                    .nested(|lifter| lifter.fuse(walk, &pattern, (cond, calls), items))
+                    .map(Ok);
+            }
             return match known.or_else(|| self.settled_branch(walk.l, inst, cond, [yes.0, no.0])) {
                 Some(outcome) => Ok(Ok(if outcome { yes } else { no })),
                 None => self
@@ -223,13 +232,13 @@ impl Lifter<'_, '_> {
         if ends
             && !walk.in_arm
             && walk.mode != Mode::Simulate
-            && let Some((margin, by_equality)) = self.margin(cond, !when)
+            && let Some((margin, by_equality)) = self.exit_margin(cond, !when)
         {
             if kind == Kind::Leave {
                 self.nest.guard.require_exit(margin.clone());
             } else if walk.exit.is_some() {
                 return Err(Reason::IrregularNest);
-            } else {
+            } else if self.fusion.is_none() {
                 self.open_exits.push(margin.base);
             }
             let (items, mark, is_latch) = (
@@ -363,6 +372,16 @@ impl Lifter<'_, '_> {
             form.affine(a)?,
             form.affine(b)?,
         ))
+    }
+
+    /// Like [`Lifter::margin`], for a counted exit. In a case of a fusion the count is known, and
+    /// this is only the wrapping difference of two integers that have to meet.
+    fn exit_margin(&mut self, cond: Node, want: bool) -> Option<(Affine, bool)> {
+        if self.fusion.is_none() {
+            return self.margin(cond, want);
+        }
+        let (cc, a, b) = self.affine_comparison(cond, want)?;
+        (cc == IntCC::NotEqual).then(|| (b.sub(&mut self.nest.form.exprs, &a), true))
     }
 
     /// The margin by which `cond != 0` equals `want`, and whether it comes from a `!=`.

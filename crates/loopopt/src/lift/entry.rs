@@ -12,7 +12,25 @@ const LOOK_BACK: u32 = 6;
 impl Lifter<'_, '_> {
     /// The node for `value`, which is defined before the nest or was lifted already.
     pub(super) fn value(&mut self, value: Value) -> Node {
-        self.outer(value, LOOK_BACK)
+        let node = self.outer(value, LOOK_BACK);
+        self.in_case(node)
+    }
+
+    /// The operation behind `node`, if that is a mask or a comparison from before the nest.
+    pub(super) fn reveal(&mut self, node: Node) -> Option<Node> {
+        let dfg = &self.cx.func.dfg;
+        let Def::Outer(value) = *self.nest.form.def(node) else {
+            return None;
+        };
+        let inst = dfg.value_def(value).inst()?;
+        let (Opcode::Band | Opcode::Icmp, &[a, b]) =
+            (dfg.insts[inst].opcode(), dfg.inst_args(inst))
+        else {
+            return None;
+        };
+        is_word(dfg.value_type(a)).then_some(())?;
+        let args = [a, b].map(|arg| self.outer(arg, LOOK_BACK));
+        self.pure(inst, 0, &args)
     }
 
     pub(super) fn block_of(&self, value: Value) -> Option<Block> {

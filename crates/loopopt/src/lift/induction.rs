@@ -41,6 +41,14 @@ impl Lifter<'_, '_> {
         found
     }
 
+    /// The node that `value` will have later in this iteration of `l`, if pure operations give it.
+    pub(super) fn foresee(&mut self, l: Loop, value: Value) -> Option<Node> {
+        let params = self.cx.func.dfg.block_params(self.cx.loops.header(l));
+        let known = |&param| (param, self.values.get(&param).copied());
+        let mut seen = params.iter().map(known).collect();
+        self.ahead(l, value, &mut seen, MAX_DEPTH)
+    }
+
     /// The affine that starts at `init` and goes from `unknown` to `next` in each iteration.
     fn recurrence(&mut self, level: Level, unknown: Node, init: Node, next: Node) -> Option<Node> {
         let form = &mut self.nest.form;

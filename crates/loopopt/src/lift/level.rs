@@ -15,15 +15,15 @@ const POLL_INTERVAL: i64 = 1 << 14;
 const MAX_LEVELS: usize = 16;
 
 /// A loop whose body has been lifted.
-struct Lifted {
+pub(super) struct Lifted {
     level: Level,
     /// The header's parameters.
     params: Vec<Node>,
-    phis: Vec<Phi>,
+    pub phis: Vec<Phi>,
     body: Vec<Item>,
-    exit: Option<CountedExit>,
+    pub exit: Option<CountedExit>,
     /// Nothing follows the counted exit, so the iteration that takes it is a whole one.
-    bottom_tested: bool,
+    pub bottom_tested: bool,
     /// The levels around it.
     outside: form::Levels,
     lasts: FxHashMap<Node, Node>,
@@ -121,21 +121,17 @@ impl Lifter<'_, '_> {
         inits: Vec<Node>,
         items: &mut Vec<Item>,
     ) -> Result<Edge, Reason> {
-        if let Some(trips) = self
+        if self.fusion.is_some() {
+            return self.segment(l, &inits, items);
+        } else if let Some(trips) = self
             .cx
             .constant_trips(l)
             .filter(|&n| n <= self.options.unroll_inner)
         {
             self.cx.unrolled = self.cx.unrolled.max(trips);
             return self.simulate(l, inits, items)?.ok_or(Reason::IrregularNest);
-        } else if self.nest.weights.len() == MAX_LEVELS {
-            return Err(Reason::TooLarge);
-        } else if !self.cx.config.allows(Transform::Nest) || self.options.unroll_root {
-            return Err(Reason::IrregularNest);
         }
-        self.nest.transforms.insert(Transform::Nest);
-        let level = Level(self.nest.weights.len() as u8);
-        self.nest.weights.push(0);
+        let level = self.new_level()?;
         let open_exits = self.open_exits.len();
         let mut lifted = self.body(l, level, &inits)?;
         self.open_exits.truncate(open_exits);
@@ -165,6 +161,18 @@ impl Lifter<'_, '_> {
             Flow::Broke(edge) => Ok(edge),
             _ => Err(Reason::IrregularNest),
         }
+    }
+
+    /// The level for one more inner loop.
+    pub(super) fn new_level(&mut self) -> Result<Level, Reason> {
+        if self.nest.weights.len() == MAX_LEVELS {
+            return Err(Reason::TooLarge);
+        } else if !self.cx.config.allows(Transform::Nest) || self.options.unroll_root {
+            return Err(Reason::IrregularNest);
+        }
+        self.nest.transforms.insert(Transform::Nest);
+        self.nest.weights.push(0);
+        Ok(Level(self.nest.weights.len() as u8 - 1))
     }
 
     fn steps_by_constant(&self, phi: &Phi) -> bool {
@@ -209,7 +217,7 @@ impl Lifter<'_, '_> {
     }
 
     /// Whether a branch around this point has shown that `count` is not zero.
-    fn is_known_nonzero(&mut self, count: &Affine) -> bool {
+    pub(super) fn is_known_nonzero(&mut self, count: &Affine) -> bool {
         self.enclosing.clone().into_iter().any(|(cond, outcome)| {
             let Some((cc, a, b)) = self.affine_comparison(cond, outcome) else {
                 return false;
@@ -224,7 +232,7 @@ impl Lifter<'_, '_> {
     }
 
     /// Lifts any one iteration of `l` as `level`.
-    fn body(&mut self, l: Loop, level: Level, inits: &[Node]) -> Result<Lifted, Reason> {
+    pub(super) fn body(&mut self, l: Loop, level: Level, inits: &[Node]) -> Result<Lifted, Reason> {
         let outside = self.open;
         self.open |= level.bit();
         let inductions = self.inductions(l, level, inits);
@@ -358,7 +366,7 @@ impl Lifter<'_, '_> {
 }
 
 impl Lifted {
-    fn into_item(self, count: Node, runs: bool) -> Item {
+    pub(super) fn into_item(self, count: Node, runs: bool) -> Item {
         Item::Loop(form::Loop {
             level: self.level,
             count,

@@ -117,9 +117,10 @@ impl Lifter<'_, '_> {
             None => {
                 let result = self.nest.form.result(access.ty, 0);
                 let load = Item::Load { result, access };
-                if self.tentative {
+                // A lone copy's address may be fixed only because it is the first iteration's.
+                if self.tentative || self.between_segments() {
                     return Ok(None);
-                } else if anywhere && self.is_verbatim(access.addr) {
+                } else if anywhere && self.is_verbatim(&access) {
                     self.nest.guard.hoist(load);
                 } else if (self.certain || access.speculable) && !(access.faults && self.has_effect)
                 {
@@ -151,18 +152,32 @@ impl Lifter<'_, '_> {
         Ok(Some(result))
     }
 
-    /// Whether `addr` is the original's address whatever the guard says: a value plus a constant.
-    fn is_verbatim(&mut self, addr: Node) -> bool {
+    /// Whether `load` is at the original's address whatever the guard says: a value plus a constant.
+    fn is_verbatim(&mut self, load: &Access) -> bool {
         let form = &mut self.nest.form;
-        let Some(addr) = form.affine(addr) else {
+        let Some(addr) = form.affine(load.addr) else {
             return false;
         };
         let base = form.exprs.split_constant(addr.base).0;
-        !self.nest.transforms.contains(Transform::Version)
-            && !self.nest.fragile
-            && form
-                .symbol_node(base)
-                .is_some_and(|node| matches!(form.def(node), Def::Outer(_) | Def::Result))
+        let is_leaf = |&node: &Node| matches!(form.def(node), Def::Outer(_) | Def::Result);
+        let Some(base) = form.symbol_node(base).filter(is_leaf) else {
+            return false;
+        };
+        let dfg = &self.cx.func.dfg;
+        let pointer = |load: Inst| dfg.resolve_aliases(dfg.inst_args(load)[0]);
+        let is_outer = |value| matches!(self.values.get(&value).map(|&n| self.nest.form.def(n)), Some(&Def::Outer(v)) if v == value);
+        // The original names a value from before the nest, or loads the pointer through one.
+        let named = pointer(load.inst);
+        let through = dfg
+            .value_def(named)
+            .inst()
+            .filter(|&inst| dfg.insts[inst].opcode() == Opcode::Load);
+        let is_named = self.values.get(&named) == Some(&base)
+            && (is_outer(named) || through.is_some_and(|inst| is_outer(pointer(inst))));
+        let assumes = self.nest.transforms.contains(Transform::Version)
+            || self.nest.fragile
+            || self.fusion.is_some();
+        is_named || !assumes
     }
 
     fn access(&mut self, inst: Inst, pointer: Node, ty: Type) -> Result<Access, Reason> {

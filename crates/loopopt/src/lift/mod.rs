@@ -13,6 +13,7 @@ mod inst;
 mod level;
 mod memory;
 mod paths;
+mod remainder;
 mod split;
 
 pub(crate) use constants::SlotContents;
@@ -20,7 +21,7 @@ pub(crate) use inst::checked_arithmetic;
 pub(crate) use paths::{Paths, is_failure};
 pub(crate) use split::Splits;
 
-use crate::form::{Access, Form, Item, Levels, Node};
+use crate::form::{Access, Form, Item, Level, Levels, Node};
 use crate::guard::Guard;
 use crate::rewrite::reroll::reroll;
 use crate::target::Target;
@@ -110,6 +111,15 @@ impl Nest {
     }
 }
 
+impl Nest {
+    /// Notes that one pass through the original's loop of `level` is now `copies` iterations.
+    pub fn rerolled(&mut self, level: Level, copies: i64) {
+        let weight = &mut self.weights[usize::from(level.0)];
+        *weight = weight.div_ceil(copies as u32);
+        self.transforms.insert(Transform::Reroll);
+    }
+}
+
 struct Lifter<'c, 'a> {
     cx: &'c mut Context<'a>,
     options: &'c Options,
@@ -135,6 +145,10 @@ struct Lifter<'c, 'a> {
     deciders: Vec<Node>,
     /// The lengths of the embedder's memories.
     lengths: Vec<(Node, Access)>,
+    /// Set while an unrolled inner loop and its remainder are being lifted.
+    fusion: Option<remainder::Fusion>,
+    /// Stand-ins for values that such a loop does not compute any more.
+    lost: Vec<Node>,
     accesses: u32,
     instructions: usize,
     nesting: usize,
@@ -165,7 +179,7 @@ pub(crate) fn lift(cx: &mut Context, root: Loop, options: &Options) -> Result<Ne
         root,
         nest,
         values: FxHashMap::default(),
-        open: crate::form::Level::ROOT.bit(),
+        open: Level::ROOT.bit(),
         open_exits: Vec::new(),
         enclosing: Vec::new(),
         certain: true,
@@ -174,12 +188,20 @@ pub(crate) fn lift(cx: &mut Context, root: Loop, options: &Options) -> Result<Ne
         tentative: false,
         deciders: Vec::new(),
         lengths: Vec::new(),
+        fusion: None,
+        lost: Vec::new(),
         accesses: 0,
         instructions: 0,
         nesting: 0,
     };
     lifter.root_loop()?;
     lifter.nest.form.sweep(&mut lifter.nest.body);
+    if !lifter.lost.is_empty() {
+        let inputs = lifter.nest.form.inputs(&lifter.nest.body);
+        if inputs.iter().any(|node| lifter.lost.contains(node)) {
+            return Err(Reason::IrregularNest);
+        }
+    }
     if lifter.cx.config.allows(Transform::Reroll) {
         reroll(&mut lifter.nest);
     }

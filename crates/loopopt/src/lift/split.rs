@@ -73,6 +73,13 @@ impl Lifter<'_, '_> {
         peels
     }
 
+    /// Whether the arm of the branch `inst` of `l` that starts at `target` holds a loop.
+    pub(super) fn leads_to_loop(&self, l: Loop, inst: Inst, target: Block) -> bool {
+        let (loops, domtree) = (self.cx.loops, self.cx.scev.domtree());
+        let is_behind = |&inner: &Loop| domtree.block_dominates(target, loops.header(inner));
+        target != self.join(l, inst) && loops.children(l).iter().any(is_behind)
+    }
+
     /// The way that the guard makes the branch `inst` of `l` go, if it can.
     pub(super) fn settled_branch(
         &mut self,
@@ -86,14 +93,7 @@ impl Lifter<'_, '_> {
         if self.nest.form.varies(cond) != 0 || self.nest.form.as_const(cond).is_some() {
             return self.nest.form.as_const(cond).map(|c| c != 0);
         }
-        let (loops, domtree, join) = (self.cx.loops, self.cx.scev.domtree(), self.join(l, inst));
-        let leads_to_loop = |target| {
-            target != join
-                && loops
-                    .children(l)
-                    .iter()
-                    .any(|&inner| domtree.block_dominates(target, loops.header(inner)))
-        };
+        let leads_to_loop = |target| self.leads_to_loop(l, inst, target);
         let splits = &self.nest.splits;
         let outcome = match (targets.map(leads_to_loop), splits.phase(test)) {
             // The test that keeps a bottom-tested loop from running when it has nothing to do.

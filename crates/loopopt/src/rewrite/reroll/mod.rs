@@ -17,9 +17,8 @@ pub(crate) use equal::Equality;
 pub(crate) use rebuild::Rebuild;
 pub(crate) use verify::Rolled;
 
-use crate::form::{Affine, Form, Item, Level, Loop, Node};
+use crate::form::{Affine, Form, Item, Level, Loop};
 use crate::lift::Nest;
-use crate::{Transform, Transforms};
 use cranelift_codegen::ir::{Opcode, types};
 
 /// The most copies in one body.
@@ -30,7 +29,6 @@ const MAX_ATTEMPTS: usize = 16;
 /// Rerolls the innermost loops of `nest`.
 pub(crate) fn reroll(nest: &mut Nest) {
     let mut body = std::mem::take(&mut nest.body);
-    let mut done = Transforms::default();
     each_innermost(&mut body, &mut |l| {
         let form = &mut nest.form;
         let mut equality = Equality::new(form);
@@ -45,12 +43,9 @@ pub(crate) fn reroll(nest: &mut Nest) {
             _ => form.binary_imm(Opcode::Imul, l.count, copies),
         };
         (l.phis, l.body) = (rolled.phis, rolled.body);
-        let weight = &mut nest.weights[usize::from(l.level.0)];
-        *weight = weight.div_ceil(copies as u32);
-        done.insert(Transform::Reroll);
+        nest.rerolled(l.level, copies);
     });
     nest.body = body;
-    nest.transforms.extend(done.iter());
 }
 
 fn each_innermost(items: &mut [Item], f: &mut impl FnMut(&mut Loop)) {
@@ -77,14 +72,11 @@ pub(crate) fn roll(
     }
     let guess = guess::guess(form, l, copies)?;
     let first = multiple(form, l.level, copies);
-    let state: Vec<Node> = l.phis.iter().map(|phi| phi.node).collect();
-    choices(&guess.nexts).find_map(|nexts| {
+    let mut guesses = choices(&guess.nexts);
+    guesses.find_map(|nexts| {
         let rolled = guess.with(form, l, &nexts, copies)?;
-        let after = rolled.covers(form, equality, &first, copies, &state, &l.body)?;
-        let mut pairs = after.into_iter().zip(&l.phis);
-        pairs
-            .all(|(node, phi)| equality.holds(form, node, phi.next))
-            .then_some(rolled)
+        let is_right = rolled.repeats(form, equality, &first, copies, &l.phis, &l.body);
+        is_right.then_some(rolled)
     })
 }
 

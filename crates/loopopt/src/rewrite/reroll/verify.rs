@@ -66,6 +66,25 @@ impl Rolled {
         }
         claims.is_done().then_some(state)
     }
+
+    /// Whether each pass through `body` is the `copies` iterations from number `first` on, with
+    /// their state in `phis`.
+    pub fn repeats(
+        &self,
+        form: &mut Form,
+        equality: &mut Equality,
+        first: &Affine,
+        copies: i64,
+        phis: &[Phi],
+        body: &[Item],
+    ) -> bool {
+        let before: Vec<Node> = phis.iter().map(|phi| phi.node).collect();
+        let after = self.covers(form, equality, first, copies, &before, body);
+        after.is_some_and(|after| {
+            let mut pairs = after.into_iter().zip(phis);
+            pairs.all(|(node, phi)| equality.holds(form, node, phi.next))
+        })
+    }
 }
 
 pub(super) fn stores(item: &Item) -> bool {

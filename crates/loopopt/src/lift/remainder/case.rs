@@ -1,0 +1,226 @@
+//! One way in which a count splits into whole passes and a remainder, and what follows from it.
+//!
+//! `n & -4` and `n & 3` are not affine in the outer loops, even where `n` is. In a case, the point
+//! of the split is the iteration number of one more level, and then they are.
+
+use crate::form::{Affine, Def, Form, Imm, Level, Node, Op, Range};
+use crate::lift::Lifter;
+use crate::rewrite::reroll::multiple;
+use clif_scev::{Expr, Kind};
+use cranelift_codegen::ir::{Opcode, Type, types};
+use rustc_hash::FxHashMap;
+
+/// The level that stands for the point of the split. No loop has it.
+pub(super) const SPLIT: Level = Level(30);
+/// The guard keeps the count below 2^`COUNT_BITS`, since LLVM's masks leave out bits above that.
+pub(super) const COUNT_BITS: u32 = 28;
+/// How many nodes deep masks and comparisons are looked for.
+const LOOK_BACK: u32 = 10;
+
+/// An `i64` number of iterations.
+#[derive(Clone)]
+pub(super) struct Length {
+    value: Affine,
+    pub range: Range,
+}
+
+/// A count is `whole + rest`, where `copies` divides `whole` and exceeds `rest`.
+pub(super) struct Case {
+    copies: i64,
+    count: Length,
+    pub whole: Length,
+    pub rest: Length,
+    specialised: FxHashMap<Node, Node>,
+}
+
+impl Length {
+    /// The length, as a constant if the case makes it one.
+    pub fn value(&self, form: &mut Form) -> Affine {
+        match self.range {
+            Range { lo, hi } if lo == hi => {
+                Affine::invariant(form.exprs.constant(types::I64, lo as i64))
+            }
+            _ => self.value.clone(),
+        }
+    }
+}
+
+fn cut(form: &mut Form, a: &Affine, ty: Type) -> Affine {
+    a.map(&mut form.exprs, |x, e| x.trunc(e, ty))
+}
+
+impl Case {
+    /// The case in which `count` has whole passes, a remainder, or both.
+    pub fn new(
+        form: &mut Form,
+        count: &Affine,
+        copies: i64,
+        is_prologue: bool,
+        [has_whole, has_rest]: [bool; 2],
+    ) -> Case {
+        let none = Range::new(0, 0);
+        let whole_range = Range::new(copies, (1 << COUNT_BITS) - copies);
+        let whole_range = if has_whole { whole_range } else { none };
+        let rest_range = if has_rest {
+            Range::new(1, copies - 1)
+        } else {
+            none
+        };
+        let zero = multiple(form, SPLIT, 0);
+        let (whole, rest) = if !has_whole {
+            (zero, count.clone())
+        } else if is_prologue {
+            let rest = Length {
+                value: multiple(form, SPLIT, 1),
+                range: rest_range,
+            };
+            let rest = rest.value(form);
+            (count.sub(&mut form.exprs, &rest), rest)
+        } else {
+            let whole = multiple(form, SPLIT, copies);
+            (whole.clone(), count.sub(&mut form.exprs, &whole))
+        };
+        let length = |value, range| Length { value, range };
+        Case {
+            copies,
+            count: length(count.clone(), whole_range.add(rest_range)),
+            whole: length(whole, whole_range),
+            rest: length(rest, rest_range),
+            specialised: FxHashMap::default(),
+        }
+    }
+
+    /// The signed values of `a`, if it is a constant away from one of the lengths or its negation.
+    pub fn range(&self, form: &mut Form, a: &Affine) -> Option<Range> {
+        let ty = form.exprs.ty(a.base);
+        let ways = [&self.count, &self.whole, &self.rest].map(|length| [(length, 1), (length, -1)]);
+        let mut ways = [(&self.count, 0)].into_iter().chain(ways.concat());
+        ways.find_map(|(length, sign)| {
+            let length_here = cut(form, &length.value, ty).scale(&mut form.exprs, sign);
+            let distance = a.distance(&form.exprs, &length_here)?;
+            let signed = length.range.mul(Range::new(sign, sign));
+            Some(signed.add(Range::new(distance, distance))).filter(|r| r.within(Range::of(ty)))
+        })
+    }
+
+    /// `x & mask`, if that is the count rounded down, or tells its remainder.
+    fn mask(&self, form: &mut Form, x: Node, mask: i64) -> Option<Node> {
+        let (ty, low) = (form.ty(x), self.copies - 1);
+        let (x, count) = (form.affine(x)?, cut(form, &self.count.value, ty));
+        let value = if mask == low {
+            let (sign, skew) = [1, -1].into_iter().find_map(|sign| {
+                let count = count.scale(&mut form.exprs, sign);
+                let difference = x.sub(&mut form.exprs, &count);
+                let (moving, skew) = form.exprs.split_constant(difference.base);
+                let mut parts = difference.strides.iter().map(|s| s.1).chain([moving]);
+                let vanishes = |e| form.exprs.trailing_zeros(e) >= low.count_ones();
+                parts.all(vanishes).then_some((sign, skew & low))
+            })?;
+            let rest = self.rest.value(form);
+            match form
+                .exprs
+                .as_const(rest.base)
+                .filter(|_| rest.is_invariant())
+            {
+                Some(rest) => return Some(form.int(ty, (sign * rest + skew) & low)),
+                None => (sign == 1 && skew == 0).then_some(rest)?,
+            }
+        } else {
+            let kept = (1 << COUNT_BITS) - 1;
+            (x == count && mask & kept == kept - low).then(|| self.whole.value(form))?
+        };
+        let value = cut(form, &value, ty);
+        Some(form.node(value))
+    }
+
+    /// The outcome of a comparison, if the case settles it.
+    fn decide(&self, form: &mut Form, comparison: Node) -> Option<Node> {
+        use cranelift_codegen::ir::condcodes::IntCC::{Equal, NotEqual};
+        let (cc, a, b) = form.comparison(comparison)?;
+        let (ty, a, b) = (form.ty(a), form.affine(a)?, form.affine(b)?);
+        let ranges = if matches!(cc, Equal | NotEqual) {
+            let difference = a.sub(&mut form.exprs, &b);
+            [self.range(form, &difference)?, Range::new(0, 0)]
+        } else {
+            [self.range(form, &a)?, self.range(form, &b)?]
+        };
+        let [a, b] = ranges.map(|range| {
+            if range.lo == range.hi {
+                return form.int(ty, range.lo as i64);
+            }
+            let any = form.result(ty, 0);
+            form.narrow(any, range);
+            any
+        });
+        let outcome = form.compare(cc, a, b);
+        form.as_const(outcome).map(|_| outcome)
+    }
+}
+
+impl Lifter<'_, '_> {
+    /// What `node` equals in the case that is being lifted, if there is one.
+    pub(in crate::lift) fn in_case(&mut self, node: Node) -> Node {
+        let Some(mut fusion) = self.fusion.take() else {
+            return node;
+        };
+        // Within the loop, every operand has been through here already.
+        let node = match self.nest.form.varies(node) & fusion.level.bit() {
+            0 => self.specialise(&mut fusion.case, node, LOOK_BACK),
+            _ => node,
+        };
+        self.fusion = Some(fusion);
+        node
+    }
+
+    fn specialise(&mut self, case: &mut Case, node: Node, depth: u32) -> Node {
+        let Some(depth) = depth.checked_sub(1) else {
+            return node;
+        };
+        if let Some(&known) = case.specialised.get(&node) {
+            return known;
+        }
+        let special = match self.nest.form.def(node).clone() {
+            Def::Outer(_) => self.reveal(node).and_then(|op| {
+                Some(self.specialise(case, op, depth)).filter(|&special| special != op)
+            }),
+            Def::Affine(a) => self.specialise_affine(case, a, depth),
+            Def::Op(op) => {
+                let args = op.args.iter().map(|&arg| self.specialise(case, arg, depth));
+                let (args, form) = (args.collect(), &mut self.nest.form);
+                let node = form.op(Op { args, ..op }, form.ty(node));
+                let settled = match form.args_of(node, Opcode::Band) {
+                    Some([x, mask]) => form.as_const(mask).and_then(|m| case.mask(form, x, m)),
+                    None if matches!(op.imm, Imm::Int(_)) => case.decide(form, node),
+                    None => None,
+                };
+                settled.or(Some(node))
+            }
+            _ => None,
+        };
+        let special = special.unwrap_or(node);
+        case.specialised.insert(node, special);
+        special
+    }
+
+    /// `a` with the terms of its base that are one mask or one comparison specialised.
+    fn specialise_affine(&mut self, case: &mut Case, mut a: Affine, depth: u32) -> Option<Node> {
+        let terms: Vec<(i64, Expr)> = self.nest.form.exprs.terms(a.base).collect();
+        for (coefficient, term) in terms {
+            let form = &self.nest.form;
+            let symbol = match form.exprs.kind(term) {
+                Kind::Zext(narrow) => form.symbol_node(narrow),
+                _ => form.symbol_node(term),
+            };
+            let Some(symbol) = symbol else { continue };
+            let special = self.specialise(case, symbol, depth);
+            let form = &mut self.nest.form;
+            let special = form.resize(special, form.exprs.ty(term), false);
+            if let Some(special) = form.affine(special) {
+                let x = &mut form.exprs;
+                let change = special.sub(x, &Affine::invariant(term));
+                a = change.scale(x, coefficient).add(x, &a);
+            }
+        }
+        Some(self.nest.form.node(a))
+    }
+}
