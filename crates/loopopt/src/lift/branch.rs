@@ -218,14 +218,16 @@ impl Lifter<'_, '_> {
             _ => {}
         }
         if walk.mode == Mode::Finish && kind == Kind::Break && !walk.in_arm {
-            // The count is exact if this last test does not wrap either. An equality cannot.
+            // The count is exact if the counter has not wrapped on its way to this last test, which
+            // then fails. An equality fails even if it has.
             let by_equality = self
                 .affine_comparison(cond, !when)
                 .is_some_and(|comparison| comparison.0 == IntCC::NotEqual);
-            let ends = known.is_some() || by_equality || self.margin(cond, !when).is_some();
-            return ends
-                .then_some(Err(Flow::Broke(exit)))
-                .ok_or(Reason::IrregularNest);
+            if known.is_none() && !by_equality {
+                let (margin, _) = self.margin(cond, when).ok_or(Reason::IrregularNest)?;
+                self.nest.guard.require(&self.nest.form, margin);
+            }
+            return Ok(Err(Flow::Broke(exit)));
         }
         let failure = kind == Kind::Leave && is_failure(self.cx.func, exit.0);
         let ends = kind == Kind::Break || kind == Kind::Leave && !failure && walk.l == self.root;

@@ -370,6 +370,7 @@ impl Lifter<'_, '_> {
         let dfg = &self.cx.func.dfg;
         match *self.nest.form.def(node) {
             Def::Outer(value) => Some(value),
+            Def::Op(_) => self.nest.known.iter().find(|k| k.0 == node).map(|k| k.1),
             _ => self
                 .nest
                 .hoisted
