@@ -171,8 +171,13 @@ fn latency(form: &Form, target: &Target, l: &Loop) -> u32 {
 
 /// The iterations that `l` is taken to have.
 pub(super) fn iterations(form: &Form, l: &Loop) -> f32 {
-    form.as_const(l.count)
-        .map_or(USUAL_COUNT, |count| count as f32)
+    match (form.as_const(l.count), l.after) {
+        (Some(count), None) => count as f32,
+        (None, None) => USUAL_COUNT,
+        // A narrower step runs only what the one before it left.
+        (Some(count), Some(wider)) => (count % i64::from(wider)) as f32,
+        (None, Some(wider)) => (wider - l.width) as f32 / 2.0,
+    }
 }
 
 /// The innermost iterations that one iteration of `l` is taken to have.
