@@ -93,6 +93,15 @@ pub fn choose(n: u64, k: u32) -> i64 {
     odd.checked_shl(twos).unwrap_or(0)
 }
 
+/// The polynomial n(n - 1)...(n - k + 1) / k!, modulo 2^64.
+pub fn signed_choose(n: i64, k: u32) -> i64 {
+    if n >= 0 {
+        return choose(n as u64, k);
+    }
+    let magnitude = choose(n.unsigned_abs() - 1 + u64::from(k), k);
+    magnitude.wrapping_mul(if k.is_multiple_of(2) { 1 } else { -1 })
+}
+
 /// The binomial coefficient C(n, k) of a non-negative `n`, or `None` if it is far above 2^64.
 pub fn exact_choose(n: i128, k: u32) -> Option<i128> {
     (0..i128::from(k)).try_fold(1i128, |c, j| Some(c.checked_mul((n - j).max(0))? / (j + 1)))

@@ -47,6 +47,7 @@ impl Scev<'_> {
                 c.next = at_latch.map_or(next, |scope| self.simplify(next, scope));
                 let solution = self
                     .classify(l, *c)
+                    .or_else(|| self.accumulate_by_facts(l, *c, at_latch?))
                     .filter(|&e| !self.exprs.is_oversized(e));
                 solutions.extend(solution.map(|e| (c.param, e)));
                 solution.is_none()
@@ -131,6 +132,17 @@ impl Scev<'_> {
             .filter(|operands| operands.len() <= MAX_DEGREE as usize)?;
         operands.insert(0, start);
         Some(self.exprs.recurrence(l, &operands))
+    }
+
+    /// Like [`accumulate`](Self::accumulate), for a step that is a polynomial only in `scope`.
+    fn accumulate_by_facts(&mut self, l: Loop, c: Carried, scope: &Scope) -> Option<Expr> {
+        let this = self.exprs.value(self.exprs.ty(c.start), c.param);
+        let step = self.exprs.sub(c.next, this);
+        if !self.cx.is_function_of_iteration(&self.exprs, step, l) {
+            return None;
+        }
+        let step = self.knowledge(scope).as_polynomial(step, l);
+        self.accumulate(l, c.start, step)
     }
 
     /// `start` on iteration 0, and after that what `next` was one iteration earlier.

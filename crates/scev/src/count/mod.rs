@@ -15,11 +15,15 @@ use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::types::{I8, I32};
 use cranelift_codegen::ir::{Block, InstructionData, Opcode, Value};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use crate::facts::Induction;
 use crate::simulate::MAX_ITERATIONS;
 use crate::{Cond, Exit, ExitKind, Expr, Exprs, Loop, Scev, Scope};
 use solver::Solver;
+
+/// The most exits of one loop whose counts bound its iteration number.
+const MAX_COUNTS: usize = 2;
 
 /// How many back edges are taken before an exit is.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -101,7 +105,10 @@ impl From<NoCount> for Outcome {
 pub(crate) struct Summary {
     /// An exit is tested on every iteration if it dominates this.
     last_common: Block,
-    pub max: Option<u64>,
+    /// The least bound on the back edges, and the first block with an exit that gives it.
+    pub max: Option<(u64, Block)>,
+    /// Some counts that need no assumption, each with the block of its exit.
+    pub counts: SmallVec<[(Expr, Block); MAX_COUNTS]>,
     pub inductions: Vec<Induction>,
     outcomes: FxHashMap<Exit, Outcome>,
 }
@@ -205,7 +212,7 @@ impl Scev<'_> {
     /// A constant bound on the back edges that `l` takes, with no assumptions.
     pub fn max_backedges(&mut self, l: Loop) -> Option<u64> {
         self.summarize(l.index() + 1);
-        self.summaries[l.index()].max
+        self.summaries[l.index()].max.map(|(max, _)| max)
     }
 
     /// Whether `l` and the loops in it are proved to end, by a branch or a trap, provided that
@@ -237,6 +244,7 @@ impl Scev<'_> {
             let mut summary = Summary {
                 last_common,
                 max: None,
+                counts: SmallVec::new(),
                 inductions: Vec::new(),
                 outcomes: FxHashMap::default(),
             };
@@ -245,7 +253,15 @@ impl Scev<'_> {
                 .filter(|exit| exit.kind != ExitKind::SpectreGuard)
             {
                 let (outcome, inductions) = self.solve_exit(l, exit);
-                summary.max = summary.max.into_iter().chain(outcome.max).min();
+                let max = outcome.max.map(|max| (max, exit.block));
+                summary.max = max.into_iter().chain(summary.max).min_by_key(|max| max.0);
+                if let Ok(count) = &outcome.count
+                    && count.assumptions.is_empty()
+                    && exit.is_branch()
+                    && summary.counts.len() < MAX_COUNTS
+                {
+                    summary.counts.push((count.backedges, exit.block));
+                }
                 summary.inductions.extend(inductions);
                 summary.inductions.truncate(solver::MAX_INDUCTIONS);
                 summary.outcomes.insert(exit, outcome);

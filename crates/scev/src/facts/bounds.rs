@@ -125,7 +125,13 @@ impl Knowledge<'_> {
         let bounds = match self.exprs.kind(e) {
             Kind::Const(_) | Kind::Symbol(_) => return None,
             Kind::Value(value) => self.opaque_bounds(ty, value)?,
-            Kind::Iteration(l) => (0, self.summaries.get(l.index())?.max?.into()),
+            Kind::Iteration(l) => {
+                let (max, block) = self.summaries.get(l.index())?.max?;
+                (
+                    0,
+                    max.saturating_sub(self.has_passed(l, block).into()).into(),
+                )
+            }
             Kind::Sum {
                 constant,
                 terms: &[(1, x)],

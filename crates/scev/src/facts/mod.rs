@@ -5,6 +5,7 @@
 //! outlive its scope.
 
 mod bounds;
+mod polynomial;
 mod prove;
 mod range;
 mod simplify;
@@ -115,6 +116,7 @@ impl Scev<'_> {
             exprs: &mut self.exprs,
             cx: self.cx,
             summaries,
+            block: scope.block,
             facts,
             monotonic: Vec::new(),
             ranges: FxHashMap::default(),
@@ -203,6 +205,7 @@ pub(crate) struct Knowledge<'a> {
     pub exprs: &'a mut Exprs,
     pub cx: Graph<'a>,
     summaries: &'a [Summary],
+    block: Block,
     facts: Vec<Fact>,
     /// Recurrences that do not wrap, and whether that is as signed.
     monotonic: Vec<(Affine, bool)>,
@@ -228,6 +231,14 @@ impl Knowledge<'_> {
             self.ranges.clear();
             self.facts.truncate(mark);
         }
+    }
+
+    /// Whether the running iteration of `l` has got past the exits in `block`, which is directly
+    /// in `l`. Its number is then below their counts.
+    fn has_passed(&self, l: Loop, block: Block) -> bool {
+        block != self.block
+            && self.cx.loops.contains(l, self.block)
+            && self.cx.domtree.block_dominates(block, self.block)
     }
 
     /// Counts one step of work. False once the budget is spent.

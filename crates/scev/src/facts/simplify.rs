@@ -1,5 +1,6 @@
 //! The folds that need facts, and the proofs that a recurrence does not wrap.
 
+use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::Type;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
@@ -150,10 +151,19 @@ impl Knowledge<'_> {
             self.never_wraps(affine, l, reading)
                 && (reading == signed || self.range(e).is_non_negative())
         })?;
+        // An iteration that is past an exit shows that its count is not 0, which bounds the start.
+        let mark = self.mark();
+        for &(count, block) in self.summaries.get(l.index()).iter().flat_map(|s| &s.counts) {
+            if self.exprs.has_iteration(affine.start) && self.has_passed(l, block) {
+                let runs = self.exprs.truth(count);
+                self.assume(runs);
+            }
+        }
         let operands = [
             self.extend(affine.start, to, signed),
             self.extend(affine.step, to, true),
         ];
+        self.retract(mark);
         Some(self.exprs.recurrence(l, &operands))
     }
 
@@ -185,8 +195,23 @@ impl Knowledge<'_> {
             return true;
         }
         let last = last_without_wrap(self.exprs, affine, signed);
-        let last = self.exprs.zext(last, I64);
-        self.holds(Cond::at_most(false, i, last))
+        let wide = self.exprs.zext(last, I64);
+        self.holds(Cond::at_most(false, i, wide)) || self.ends_by(l, last)
+    }
+
+    /// Whether a count of `l` shows that its iteration number is at most `last`.
+    fn ends_by(&mut self, l: Loop, last: Expr) -> bool {
+        let Some(summary) = self.summaries.get(l.index()) else {
+            return false;
+        };
+        summary.counts.iter().any(|&(count, block)| {
+            let before = self.exprs.offset(count, -1);
+            let bounds = [Some(count), self.has_passed(l, block).then_some(before)];
+            bounds.into_iter().flatten().any(|bound| {
+                let (bound, last) = self.exprs.in_common_type(bound, last);
+                self.holds(Cond::at_most(false, bound, last))
+            })
+        })
     }
 
     /// [`last_without_wrap`], simplified by what is known.

@@ -165,7 +165,7 @@ fn what_holds_in_the_body_does_not_hold_at_the_header() {
     let source = "(set i 9) (loop (show i) (break (sle i 0)) (show i) (add s (sdiv 90 i)) (add i C) (show i))";
     assert_eq!(
         ranges(I32, &source.replace('C', "-3")),
-        [(0, 9), (1, 9), (-2, 6)]
+        [(0, 9), (3, 9), (0, 6)]
     );
     whole_kind(source);
 }

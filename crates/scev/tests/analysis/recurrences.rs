@@ -1,7 +1,7 @@
 //! Each kind of recurrence is recognised, printed as expected, and true when run.
 
 use cranelift_codegen::ir::Block;
-use cranelift_codegen::ir::types::I32;
+use cranelift_codegen::ir::types::{I8, I32};
 use fastrand::Rng;
 
 use crate::oracle::{self, Tested};
@@ -239,4 +239,63 @@ fn steps_on_the_common_path() {
         let fuel = scev.expr(v(10)).unwrap();
         assert_eq!(scev.display(fuel).to_string(), "v7 + 44");
     });
+}
+
+#[test]
+fn a_narrow_triangle() {
+    check(
+        "(set i 0) (set s 0) (while (ult i n) (set j 0) (while (ult j i) (add s j) (add j 1)) (add i 1)) (show s)",
+        &["choose(v2, 3)"],
+    );
+}
+
+/// Binomials of recurrences that wrap, and skipped loops whose formula is not 0, are among these.
+#[test]
+fn nests_whose_inner_count_moves() {
+    let counted = |i: &str, cc: &str, limit: &str, step: i64, body: &str| {
+        let (test, body) = (
+            format!("({cc} {i} {limit})"),
+            format!("{body} (add {i} {step})"),
+        );
+        [
+            format!("(while {test} {body})"),
+            format!("(do {body} {test})"),
+            format!("(if {test} (do {body} {test}))"),
+        ]
+    };
+    let (mut rng, mut tested) = (Rng::with_seed(1), Tested::default());
+    for _ in 0..1200 {
+        let mut nest = rng
+            .choice([
+                "(add s j)",
+                "(add s 1)",
+                "(add s (imul j j))",
+                "(add t:i16 (uextend:i16 j))",
+                "(add t:i64 (sextend:i64 j))",
+            ])
+            .unwrap()
+            .to_owned();
+        for (i, ends) in [
+            ("j", ["0", "i", "(iadd i -1)", "n"]),
+            ("i", ["0", "1", "n", "m"]),
+        ] {
+            let (cc, step) = rng
+                .choice([
+                    ("ult", 1),
+                    ("slt", 1),
+                    ("ne", 1),
+                    ("sle", 1),
+                    ("ult", 2),
+                    ("ugt", -1),
+                    ("sgt", -1),
+                    ("ne", -1),
+                ])
+                .unwrap();
+            let [from, to] = [(); 2].map(|()| rng.choice(ends).unwrap());
+            let spelled = rng.choice(counted(i, cc, to, step, &nest)).unwrap();
+            nest = format!("(set {i} {from}) {spelled}");
+        }
+        oracle::check(&compile(I8, &nest).func, &mut rng, 8, 1500, &mut tested);
+    }
+    assert!(tested.exit_values > 5000, "{tested:?}");
 }
