@@ -99,22 +99,42 @@ pub(super) fn straight_work(
             seen.insert(access.addr);
         }
     });
-    for root in roots {
-        form.reach(root, &mut seen, &mut |node| {
-            work.instructions += match form.def(node) {
-                _ if form.varies(node).checked_ilog2() != Some(level.0.into()) => 0,
-                // The load extends.
-                Def::Op(op)
-                    if matches!(op.opcode, Opcode::Uextend | Opcode::Sextend)
-                        && *form.def(op.args[0]) == Def::Result =>
-                {
-                    0
-                }
-                Def::Op(op) => target.op_cost(form, op, form.ty(node)).unwrap_or(1),
-                Def::Affine(_) => 1,
-                _ => 0,
-            };
-        });
+    let mut nodes = Vec::new();
+    roots
+        .into_iter()
+        .for_each(|root| form.reach(root, &mut seen, &mut |node| nodes.push(node)));
+    let mut fused = NodeSet::new();
+    for halves in nodes
+        .iter()
+        .filter_map(|&node| form.args_of::<2>(node, Opcode::IaddPairwise))
+        .filter(|_| target.fuses_products)
+    {
+        fused.extend(
+            halves
+                .into_iter()
+                .flat_map(|half| form.args_of::<2>(half, Opcode::Imul))
+                .flatten()
+                .chain(halves),
+        );
+    }
+    for node in nodes {
+        work.instructions += match form.def(node) {
+            _ if form.varies(node).checked_ilog2() != Some(level.0.into())
+                || fused.contains(node) =>
+            {
+                0
+            }
+            // The load extends.
+            Def::Op(op)
+                if matches!(op.opcode, Opcode::Uextend | Opcode::Sextend)
+                    && *form.def(op.args[0]) == Def::Result =>
+            {
+                0
+            }
+            Def::Op(op) => target.op_cost(form, op, form.ty(node)).unwrap_or(1),
+            Def::Affine(_) => 1,
+            _ => 0,
+        };
     }
     work
 }

@@ -107,8 +107,8 @@ struct Replicator<'a> {
     open: Levels,
     /// Inside a step for what a wider one left over, where jamming would only add code.
     leftover: bool,
-    /// The innermost loop that is being rebuilt, and its copies.
-    unrolled: Option<(Level, u32)>,
+    /// The shape of each loop around the item being rebuilt.
+    shapes: Vec<(Level, Shape)>,
 }
 
 /// `items` under `schedule`.
@@ -131,7 +131,7 @@ pub(crate) fn replicate(
         lanes: None,
         open: Level::ROOT.bit(),
         leftover: false,
-        unrolled: None,
+        shapes: Vec::new(),
     };
     let mut out = Sequence::default();
     replicator.items(items, &[0], &mut out)?;
@@ -327,10 +327,11 @@ impl Replicator<'_> {
             }
             self.leftover |= after.is_some() && shape.lanes == 1;
             self.open |= l.level.bit();
-            self.unrolled = (!has_loops).then_some((l.level, shape.copies));
+            self.shapes.push((l.level, shape));
             let mut body = Sequence::default();
             let phis = self.pass(l, outer, shape, &mut carry, was_open, &mut body)?;
-            (self.open, self.leftover, self.unrolled) = (was_open, was_leftover, None);
+            (self.open, self.leftover) = (was_open, was_leftover);
+            self.shapes.pop();
             if shape.lanes > 1 {
                 self.lanes = None;
             }

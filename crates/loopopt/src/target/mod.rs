@@ -26,6 +26,8 @@ pub(crate) struct Target {
     /// Float vectors have to be loaded as integers. Cranelift would fold the load into a comparison
     /// that faults unless the address is aligned.
     pub loads_floats_as_integers: bool,
+    /// A pairwise sum of widened lanes, or of their products, is one instruction.
+    pub fuses_products: bool,
     pub extend: u32,
     pub multiply: u32,
     pub divide: u32,
@@ -52,6 +54,7 @@ const CONSERVATIVE: Target = Target {
     max_scale: 0,
     max_offset: 255,
     loads_floats_as_integers: false,
+    fuses_products: false,
     extend: 1,
     multiply: 1,
     divide: 10,

@@ -25,6 +25,7 @@ pub(super) fn describe(has: &dyn Fn(&str) -> bool) -> Target {
         registers: 14,
         vector_registers: 16,
         max_scale: 8,
+        fuses_products: true,
         loads_floats_as_integers: !has("has_avx"),
         max_offset: 1 << 30,
         vectors: Some(Vectors {

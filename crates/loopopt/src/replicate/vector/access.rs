@@ -5,11 +5,11 @@
 //! of their bytes, so the gaps are accessible too. A wide store has no gaps.
 
 use super::{Id, Parts, Replicator, vector_of};
-use crate::Reason;
-use crate::form::{Access, Item, Node, Way, copy_flags};
+use crate::form::{Access, Item, Level, Node, Way, copy_flags};
 use crate::memory::may_alias;
 use crate::replicate::Sequence;
 use crate::target::Shuffle;
+use crate::{Reason, Shape};
 use cranelift_codegen::ir::{Endianness, Opcode, Type, types};
 use smallvec::{SmallVec, smallvec};
 
@@ -326,8 +326,8 @@ impl Replicator<'_> {
         Ok(parts)
     }
 
-    /// The lanes of a load whose lanes are rows, from a square block that the copies of the inner
-    /// loop share: each row is loaded whole, and the block is transposed.
+    /// The lanes of a load whose lanes are rows, from a square block that the copies of another
+    /// level share: each row is loaded whole, and the block is transposed.
     fn transposed(
         &mut self,
         id: Id,
@@ -337,19 +337,32 @@ impl Replicator<'_> {
     ) -> Result<Option<Parts>, Reason> {
         let (ty, size) = (vector_of(access.ty)?, access.bytes());
         let side = ty.lane_count();
-        let Some((inner, _)) = self.unrolled.filter(|&(_, copies)| {
-            side <= 4 && copies % side == 0 && self.lanes().count % side == 0
-        }) else {
-            return Ok(None);
-        };
-        let along = self
+        let addr = self
             .form
             .affine(access.addr)
-            .and_then(|addr| addr.const_stride(&self.form.exprs, inner));
-        let clobbers = |item: &Item| matches!(item, Item::Store { access: store, .. } if !self.apart.contains(access, store) && may_alias(self.form, access, store));
-        if along != Some(size) || items.iter().any(clobbers) {
+            .filter(|_| side <= 4 && self.lanes().count % side == 0);
+        let along_rows = |&&(level, shape): &&(Level, Shape)| {
+            shape.lanes == 1
+                && shape.copies % side == 0
+                && addr
+                    .as_ref()
+                    .and_then(|addr| addr.const_stride(&self.form.exprs, level))
+                    == Some(size)
+        };
+        let clobbers = |item: &Item| match item {
+            Item::Store { access: store, .. } => {
+                !self.apart.contains(access, store) && may_alias(self.form, access, store)
+            }
+            _ => false,
+        };
+        let Some(&(inner, _)) = self
+            .shapes
+            .iter()
+            .find(along_rows)
+            .filter(|_| !items.iter().any(clobbers))
+        else {
             return Ok(None);
-        }
+        };
         let column = self.instances[id]
             .shifts
             .iter()

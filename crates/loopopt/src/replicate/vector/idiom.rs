@@ -4,6 +4,7 @@ use super::resize::bits_for;
 use super::{Id, Parts, Replicator, int_lane, vector_of};
 use crate::Reason;
 use crate::form::{Node, Op, Range};
+use crate::target::Shuffle;
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{Opcode, Type, types};
 
@@ -203,6 +204,74 @@ impl Replicator<'_> {
                 Ok((parts, lanes(signed)))
             }
         }
+    }
+
+    /// The low 32 bits of a sum with products of halves among its terms, as a filter's is. Each
+    /// two products are interleaved, and then multiplied and added at once.
+    pub(super) fn paired_products(&mut self, id: Id, sum: Node) -> Result<Option<Parts>, Reason> {
+        const MAX_TERMS: usize = 64;
+        let (mut work, mut products, mut others) = (vec![sum], Vec::new(), Vec::new());
+        while let Some(term) = work.pop() {
+            match (
+                self.form.args_of::<2>(term, Opcode::Iadd),
+                self.form.args_of(term, Opcode::Imul),
+            ) {
+                (Some(args), _)
+                    if self.diverges(term)
+                        && work.len() + products.len() + others.len() < MAX_TERMS =>
+                {
+                    work.extend(args)
+                }
+                (_, Some([a, b])) if self.diverges(term) && self.is_half(a) && self.is_half(b) => {
+                    products.push((term, [a, b]))
+                }
+                _ => others.push(term),
+            }
+        }
+        if products.len() < 2
+            || !self.target.fuses_products
+            || !self.has(Opcode::IaddPairwise, types::I32)
+        {
+            return Ok(None);
+        }
+        others.extend(
+            products
+                .chunks_exact(2)
+                .remainder()
+                .iter()
+                .map(|product| product.0),
+        );
+        let mut terms = others
+            .into_iter()
+            .map(|term| self.ints(id, term, 32))
+            .collect::<Result<Vec<_>, _>>()?;
+        for pair in products.chunks_exact(2) {
+            let mut zipped = |factor: usize| {
+                let (a, b) = (
+                    self.ints(id, pair[0].1[factor], 16)?,
+                    self.ints(id, pair[1].1[factor], 16)?,
+                );
+                // Both halves of two splats zip to the same.
+                let uniform = pair.iter().all(|product| !self.diverges(product.1[factor]));
+                (0..self.parts(32))
+                    .map(|i| {
+                        self.shuffle(a[i / 2], b[i / 2], Shuffle::zip(2, i % 2 == 1 && !uniform))
+                    })
+                    .collect::<Result<Parts, _>>()
+            };
+            let (a, b) = (zipped(0)?, zipped(1)?);
+            terms.push(
+                a.iter()
+                    .zip(&b)
+                    .map(|(&a, &b)| self.dot(a, b))
+                    .collect::<Result<_, _>>()?,
+            );
+        }
+        let column = |i: usize| terms.iter().map(|parts| parts[i]).collect();
+        (0..self.parts(32))
+            .map(|i| self.tree(Opcode::Iadd, column(i)))
+            .collect::<Result<_, _>>()
+            .map(Some)
     }
 
     /// `c ? x + y : x` as `x + (c ? y : 0)`, which takes one mask where a blend takes three.

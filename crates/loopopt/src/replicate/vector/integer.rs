@@ -112,7 +112,12 @@ impl Replicator<'_> {
                 Err(Reason::NoVectorForm(op.opcode, vector_of(int_lane(width))?))
             };
         }
-        let parts = self.operate(id, op, width, full)?;
+        let paired = if op.opcode == Opcode::Iadd && width == 32 {
+            self.paired_products(id, node)?
+        } else {
+            None
+        };
+        let parts = paired.map_or_else(|| self.operate(id, op, width, full), Ok)?;
         self.resize(parts, bits, range)
     }
 

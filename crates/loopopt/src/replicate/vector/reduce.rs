@@ -98,9 +98,7 @@ impl Replicator<'_> {
     fn narrow_sums(&mut self, id: Id, operand: Node) -> Result<Option<Parts>, Reason> {
         let (full, count) = (self.form.ty(operand).bits(), self.lanes().count);
         let mut range = self.form.range(operand);
-        let halves = |this: &mut Self, arg| {
-            this.form.range(arg).within(Range::signed(16)) && this.floor(arg) <= 16
-        };
+
         let extended = self
             .form
             .args_of(operand, Opcode::Sextend)
@@ -116,8 +114,8 @@ impl Replicator<'_> {
                     && self.form.ty(a).bits() >= 32
                     && self.has(Opcode::IaddPairwise, types::I32)
                     && bits_for(range) > 8
-                    && halves(self, a)
-                    && halves(self, b)
+                    && self.is_half(a)
+                    && self.is_half(b)
                     && (full == 32 || range.hi < 1 << 30) =>
             {
                 range = range.add(range);
@@ -151,6 +149,11 @@ impl Replicator<'_> {
             }
             range = range.add(range);
         }
+    }
+
+    /// Whether `node` fits signed lanes of 16 bits, and comes from none wider.
+    pub(super) fn is_half(&mut self, node: Node) -> bool {
+        self.form.range(node).within(Range::signed(16)) && self.floor(node) <= 16
     }
 
     fn halves(&mut self, vector: Node, signed: bool) -> Result<[Node; 2], Reason> {
@@ -188,7 +191,7 @@ impl Replicator<'_> {
     }
 
     /// The sum of each two neighbouring products of halves.
-    fn dot(&mut self, a: Node, b: Node) -> Result<Node, Reason> {
+    pub(super) fn dot(&mut self, a: Node, b: Node) -> Result<Node, Reason> {
         let (a, b) = (self.halves(a, true)?, self.halves(b, true)?);
         let products = [
             self.lanewise(Opcode::Imul, &[a[0], b[0]])?,
