@@ -23,6 +23,37 @@ use crate::{Cond, Expr, Exprs, Kind, Loop, LoopForest};
 
 /// Scalar evolution of one function. It works on demand and remembers its answers; after the
 /// function changes, make a new one.
+///
+/// ```
+/// use clif_scev::{LoopForest, Scev};
+/// use cranelift_codegen::dominator_tree::DominatorTree;
+/// use cranelift_codegen::flowgraph::ControlFlowGraph;
+///
+/// let functions = cranelift_reader::parse_functions(
+///     "function %by_threes() {
+///     block0:
+///         v0 = iconst.i32 0
+///         jump block1(v0)
+///     block1(v1: i32):
+///         v2 = iconst.i32 3
+///         v3 = iadd v1, v2
+///         v4 = iconst.i32 30
+///         v5 = icmp ult v3, v4
+///         brif v5, block1(v3), block2
+///     block2:
+///         return
+///     }",
+/// )?;
+/// let func = &functions[0];
+/// let cfg = ControlFlowGraph::with_function(func);
+/// let domtree = DominatorTree::with_function(func, &cfg);
+/// let loops = LoopForest::new(func, &cfg, &domtree);
+/// let mut scev = Scev::new(func, &cfg, &domtree, &loops);
+///
+/// let count = scev.backedges(loops.loops().next().unwrap()).unwrap();
+/// assert_eq!(scev.display(count.backedges).to_string(), "9");
+/// # Ok::<(), cranelift_reader::ParseError>(())
+/// ```
 pub struct Scev<'f> {
     /// The arena of every expression returned. Clients build their own in it too.
     pub exprs: Exprs,
