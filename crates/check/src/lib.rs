@@ -28,6 +28,7 @@ mod inputs;
 mod lower;
 mod model;
 mod panics;
+mod params;
 mod predict;
 mod shrink;
 mod structure;
@@ -38,6 +39,8 @@ pub use checker::{Checker, Failure};
 pub use dice::Dice;
 pub use examine::{Fault, Kind};
 pub use generate::Family;
+pub use inputs::described::Sample;
+pub use params::Params;
 pub use tally::Tally;
 
 use clif_loopopt::{Embedder, Remark};

@@ -6,12 +6,15 @@ use clif_loopopt::{Config, Effort, Transform};
 use clif_loopopt_filetests::Pass;
 use std::path::PathBuf;
 
-/// Analyses, optimises, compiles, runs and tests the loops of Cranelift IR.
+/// Analyses, optimises, compiles, runs, checks and tests the loops of Cranelift IR.
 #[derive(Parser)]
 #[command(name = "clif-loopopt", version)]
 pub enum Command {
     /// Print the optimised CLIF
     Opt {
+        /// Print on standard error the CLIF after each stage of the pass that changes it
+        #[arg(long)]
+        print_stages: bool,
         #[command(flatten)]
         input: Input,
     },
@@ -36,6 +39,8 @@ pub enum Command {
         #[command(flatten)]
         input: Input,
     },
+    /// Compare each function with and without the pass, on generated arguments
+    Check(Check),
     /// Run filetests
     Test(Test),
 }
@@ -56,6 +61,27 @@ pub struct Input {
     pub remarks: Option<RemarkFormat>,
     /// A file of CLIF, or - for standard input
     pub file: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Check {
+    /// Describe a parameter, as a `; param:` comment does: "v0 = i32[v1]" or "v1 = 1..=100"
+    #[arg(long = "param", value_name = "DESCRIPTION")]
+    pub params: Vec<String>,
+    /// Check only this function, such as %sum or u0:1
+    #[arg(long, value_name = "NAME")]
+    pub function: Option<String>,
+    /// The first input's seed. Each input has its own, counting up
+    #[arg(long, default_value_t = 0)]
+    pub seed: u64,
+    /// How many inputs each function gets
+    #[arg(long, default_value_t = 300, value_parser = clap::value_parser!(u64).range(1..))]
+    pub count: u64,
+    /// Discard an input on which the original takes more CPU time than this
+    #[arg(long, value_name = "MILLISECONDS", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
+    pub time_limit: u32,
+    #[command(flatten)]
+    pub input: Input,
 }
 
 #[derive(Args)]
@@ -113,6 +139,7 @@ impl PassArgs {
         Pass {
             config,
             stock: self.stock,
+            trace: None,
         }
     }
 }

@@ -3,15 +3,17 @@
 #![forbid(unsafe_code)]
 
 mod args;
+mod check;
 mod dot;
 mod remarks;
 mod test;
 
 use anyhow::{Context, Result, ensure};
-use args::{Command, Input};
+use args::{Check, Command, Input};
 use clap::Parser;
 use clif_loopopt_exec::{Machine, catch_panic};
-use clif_loopopt_filetests::{File, MachineCode, Optimized, Unit, execute};
+use clif_loopopt_filetests::{File, MachineCode, Optimized, Pass, Unit, execute};
+use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::OwnedTargetIsa;
 use std::io::{self, Write};
 use std::path::Path;
@@ -20,10 +22,14 @@ use std::process::ExitCode;
 fn main() -> ExitCode {
     let out = &mut io::stdout();
     let result = match Command::parse() {
-        Command::Opt { input } => opt(&input, out),
+        Command::Opt {
+            input,
+            print_stages,
+        } => opt(&input, print_stages, out),
         Command::Analyze { file, dot } => analyze(&file, dot, out),
         Command::Compile { input, disasm } => compile(&input, disasm, out),
         Command::Run { input } => run(&input, out),
+        Command::Check(args) => check(&args, out),
         Command::Test(args) => test::run(&args, out),
     };
     let Err(error) = result else {
@@ -53,18 +59,25 @@ fn read(path: &Path) -> Result<File> {
 }
 
 /// Reads the file, runs the pass and prints the remarks.
-fn optimize(input: &Input) -> Result<(File, OwnedTargetIsa, Vec<Optimized>)> {
+fn optimize(input: &Input, pass: &Pass) -> Result<(File, OwnedTargetIsa, Vec<Optimized>)> {
     let file = read(&input.file)?;
     let isa = file.isa(input.target.as_deref(), &input.settings)?;
-    let functions = input.pass.pass().run(&file, &*isa)?;
+    let functions = pass.run(&file, &*isa)?;
     if let Some(format) = input.remarks {
         remarks::write(&mut io::stderr().lock(), format, &file, &functions)?;
     }
     Ok((file, isa, functions))
 }
 
-fn opt(input: &Input, out: &mut dyn Write) -> Result<()> {
-    let (file, isa, functions) = optimize(input)?;
+fn print_stage(stage: &str, func: &Function) {
+    // The output proper is still wanted if nobody reads these.
+    let _ = io::stderr().write_all(format!("; {} after {stage}\n{func}\n", func.name).as_bytes());
+}
+
+fn opt(input: &Input, print_stages: bool, out: &mut dyn Write) -> Result<()> {
+    let mut pass = input.pass.pass();
+    pass.trace = print_stages.then_some(print_stage);
+    let (file, isa, functions) = optimize(input, &pass)?;
     Ok(out.write_all(file.rewritten(&functions, &*isa)?.as_bytes())?)
 }
 
@@ -88,7 +101,7 @@ fn analyze(path: &Path, dot: bool, out: &mut dyn Write) -> Result<()> {
 }
 
 fn compile(input: &Input, disasm: bool, out: &mut dyn Write) -> Result<()> {
-    let (file, isa, functions) = optimize(input)?;
+    let (file, isa, functions) = optimize(input, &input.pass.pass())?;
     for (unit, optimized) in file.units().iter().zip(&functions) {
         let code = MachineCode::new(optimized, &*isa).with_context(|| file.at(unit.line()))?;
         writeln!(
@@ -105,7 +118,7 @@ fn compile(input: &Input, disasm: bool, out: &mut dyn Write) -> Result<()> {
 }
 
 fn run(input: &Input, out: &mut dyn Write) -> Result<()> {
-    let (file, isa, functions) = optimize(input)?;
+    let (file, isa, functions) = optimize(input, &input.pass.pass())?;
     let answers = execute(&file, functions, &mut Machine::new(isa)?)?;
     let (calls, mut failed) = (answers.len(), 0);
     for answer in answers {
@@ -126,4 +139,9 @@ fn run(input: &Input, out: &mut dyn Write) -> Result<()> {
         );
     }
     Ok(())
+}
+
+fn check(args: &Check, out: &mut dyn Write) -> Result<()> {
+    let (file, isa, functions) = optimize(&args.input, &args.input.pass.pass())?;
+    check::run(args, &file, &functions, &mut Machine::new(isa)?, out)
 }

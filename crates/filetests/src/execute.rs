@@ -30,11 +30,7 @@ pub fn execute(
             .into_iter()
             .map(|optimized| optimized.func)
             .collect(),
-        data: file
-            .units
-            .iter()
-            .flat_map(|unit| unit.facts.data(&unit.func))
-            .collect(),
+        data: file.data(),
         calls: calls(file).map(call).collect(),
     };
     let outcomes = machine.run(&job).with_context(|| file.name().to_owned())?;

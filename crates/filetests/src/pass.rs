@@ -16,6 +16,8 @@ pub struct Pass {
     pub config: Config,
     /// Whether to leave the pass out altogether.
     pub stock: bool,
+    /// What to call with the name and the result of each stage that changes a function.
+    pub trace: Option<fn(&str, &Function)>,
 }
 
 /// A function after the pass.
@@ -54,7 +56,9 @@ impl Pass {
         let mut config = self.config.clone();
         config.disabled.extend(unit.disabled.iter().copied());
         let remarks = catch_panic(|| {
-            let remarks = clif_loopopt::optimize_with(&mut func, isa, &config, &unit.facts);
+            let trace = &mut self.trace.unwrap_or(|_, _| {});
+            let remarks =
+                clif_loopopt::optimize_traced(&mut func, isa, &config, &unit.facts, trace);
             match cranelift_codegen::verify_function(&func, rules) {
                 Ok(()) => Ok(remarks),
                 Err(errors) => Err(anyhow!(pretty_verifier_error(&func, None, errors))),

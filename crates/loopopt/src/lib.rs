@@ -35,6 +35,36 @@ use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::TargetIsa;
 
 /// Optimises the loops of `func` for `isa`, and says what was done to each.
+///
+/// ```
+/// use clif_loopopt::{Config, Outcome, optimize};
+/// use cranelift_codegen::settings::{self, Configurable};
+/// use cranelift_codegen::{Context, isa};
+///
+/// let mut flags = settings::builder();
+/// flags.set("opt_level", "speed")?;
+/// let isa = isa::lookup_by_name("aarch64")?.finish(settings::Flags::new(flags))?;
+/// let mut functions = cranelift_reader::parse_functions(
+///     "function %fill(i64, i64, i8) {
+///     block0(v0: i64, v1: i64, v2: i8):
+///         jump block1(v0)
+///     block1(v3: i64):
+///         store notrap v2, v3
+///         v4 = iconst.i64 1
+///         v5 = iadd v3, v4
+///         v6 = icmp ult v5, v1
+///         brif v6, block1(v5), block2
+///     block2:
+///         return
+///     }",
+/// )?;
+/// let mut context = Context::for_function(functions.remove(0));
+///
+/// let remarks = optimize(&mut context.func, &*isa, &Config::default());
+/// assert!(remarks.iter().any(|remark| matches!(remark.outcome, Outcome::Applied { .. })));
+/// context.compile(&*isa, &mut Default::default()).map_err(|error| error.inner)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub fn optimize(func: &mut Function, isa: &dyn TargetIsa, config: &Config) -> Vec<Remark> {
     optimize_with(func, isa, config, &())
 }
@@ -45,6 +75,18 @@ pub fn optimize_with(
     isa: &dyn TargetIsa,
     config: &Config,
     embedder: &dyn Embedder,
+) -> Vec<Remark> {
+    optimize_traced(func, isa, config, embedder, &mut |_, _| {})
+}
+
+/// Like [`optimize_with`], and gives `trace` the name and the result of each stage that changes the
+/// function. It is for debugging: the stages may change, and only the last result has to verify.
+pub fn optimize_traced(
+    func: &mut Function,
+    isa: &dyn TargetIsa,
+    config: &Config,
+    embedder: &dyn Embedder,
+    trace: &mut dyn FnMut(&str, &Function),
 ) -> Vec<Remark> {
     let mut remarks = Vec::new();
     if !select::branches_back(func) {
@@ -66,6 +108,7 @@ pub fn optimize_with(
         config,
         embedder,
         &mut remarks,
+        trace,
     );
     if config.allows(Transform::FastLoop)
         && fast_loops::run(
@@ -78,7 +121,9 @@ pub fn optimize_with(
             &mut remarks,
         )
     {
+        trace("fast-loop", func);
         ssa::clean(func);
+        trace("clean", func);
     }
     remarks
 }

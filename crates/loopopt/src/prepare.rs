@@ -28,6 +28,7 @@ pub(crate) fn prepare(
     config: &Config,
     embedder: &dyn Embedder,
     remarks: &mut Vec<Remark>,
+    trace: &mut dyn FnMut(&str, &Function),
 ) -> Prepared {
     let mut selection = select(func, structure);
     let mut settled = EntitySet::new();
@@ -55,6 +56,7 @@ pub(crate) fn prepare(
         }
         if let Some(changed) = changed {
             *func = changed;
+            trace(if is_last { "simplify" } else { "closed-form" }, func);
             *structure = Structure::new(func);
             selection = select(func, structure);
         }

@@ -109,7 +109,7 @@ impl Chooser<'_> {
 ///
 /// A wrong test of overlap is usually wrong by one byte or one element, so many distances lie that
 /// close to where the answer changes: a whole number of vectors apart, or end to end.
-fn overlap(dice: &mut Dice, a: Footprint, b: Footprint, size: i64) -> i64 {
+pub(super) fn overlap(dice: &mut Dice, a: Footprint, b: Footprint, size: i64) -> i64 {
     let (in_step, near) = (
         a.first - b.first,
         dice.pick(&[1, 1, 1, size, size, size - 1, 0]),

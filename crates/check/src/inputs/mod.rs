@@ -3,6 +3,7 @@
 //! The scalars come first. A probe run then shows which bytes each array needs for them, so that
 //! arrays can be laid exactly against each other, against their bounds or against an unmapped page.
 
+pub mod described;
 mod layout;
 mod scalars;
 

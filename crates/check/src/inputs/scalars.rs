@@ -60,7 +60,7 @@ impl Chooser<'_> {
 }
 
 /// A trip count that is usually enough for a fast loop.
-fn trips(dice: &mut Dice, most: i64) -> i64 {
+pub(super) fn trips(dice: &mut Dice, most: i64) -> i64 {
     match dice.below(10) {
         0 => dice.range(0, 2),
         // Enough to overflow a narrow partial sum, or to use up a bounded fast loop.

@@ -11,7 +11,7 @@ pub use header::{Header, Target};
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use clif_loopopt::Transform;
-use clif_loopopt_exec::catch_panic;
+use clif_loopopt_exec::{Data, catch_panic};
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::ir::entities::AnyEntity;
 use cranelift_codegen::isa::{OwnedTargetIsa, TargetIsa};
@@ -22,6 +22,9 @@ use std::ops::RangeInclusive;
 
 /// The highest number that a value, a block or a declaration can have.
 const HIGHEST_ENTITY: u32 = 20_000_000;
+
+/// What starts the body of a comment that describes a parameter.
+const PARAM: &str = "param:";
 
 /// A parsed file, of bare functions or a filetest.
 pub struct File {
@@ -121,6 +124,12 @@ impl File {
         &self.units
     }
 
+    /// The data objects that running the functions needs.
+    pub fn data(&self) -> Vec<Data> {
+        let units = self.units.iter();
+        units.flat_map(|unit| unit.facts.data(&unit.func)).collect()
+    }
+
     /// The target that `"TRIPLE FEATURE..."` names, or the host, under the file's `set` lines and
     /// then `settings`. Unless they say otherwise, `opt_level` is `speed`.
     pub fn isa(&self, target: Option<&str>, settings: &[String]) -> Result<OwnedTargetIsa> {
@@ -209,6 +218,12 @@ impl Unit {
         &self.func
     }
 
+    /// The line of each `; param:` comment, and the text after its colon.
+    pub fn param_comments(&self) -> impl Iterator<Item = (usize, &str)> {
+        let comments = self.comments.iter();
+        comments.filter_map(|comment| Some((comment.line, comment.body().strip_prefix(PARAM)?)))
+    }
+
     /// The line on which it starts.
     pub fn line(&self) -> usize {
         *self.lines.start()
@@ -259,7 +274,10 @@ pub fn any_target<'a>(func: &Function, isa: &'a dyn TargetIsa) -> FlagsOrIsa<'a>
 /// Whether `comment`, which precedes all functions, is a directive.
 fn read_preamble(comment: &Comment, disabled: &mut Vec<Transform>) -> Result<bool> {
     let body = comment.body();
-    if (CallLine::is_one(body) && body.contains('%')) || body.starts_with(facts::PREFIX) {
+    if (CallLine::is_one(body) && body.contains('%'))
+        || body.starts_with(facts::PREFIX)
+        || body.starts_with(PARAM)
+    {
         bail!("this line belongs inside or after the function that it is about");
     }
     read_disable(comment, disabled)
