@@ -207,7 +207,8 @@ impl Emitter<'_> {
     }
 }
 
-/// Whether a 64-bit variable with this stride never comes round. No count reaches 2^58.
+/// Whether a 64-bit variable with this stride never comes round. Rerolling and collapsing
+/// multiply [`crate::guard::MAX_COUNT`] by 8 at most.
 pub(super) fn is_dense(stride: i64) -> bool {
     stride.unsigned_abs() <= 64
 }

@@ -10,6 +10,8 @@ mod exact;
 mod solve;
 mod widen;
 
+pub(crate) use solve::MAX_COUNT;
+
 use crate::Reason;
 use crate::form::{Affine, Form, Item, Level, Node, Range, Way};
 use clif_scev::Expr;

@@ -9,6 +9,8 @@ use cranelift_codegen::ir::{Opcode, types};
 
 /// The count of a loop that nothing else bounds. The original takes over after it.
 const ENDLESS: i64 = 1 << 44;
+/// No loop of a fast nest runs more iterations, so that the emitter's pointers cannot come round.
+pub(crate) const MAX_COUNT: i64 = 1 << 54;
 
 impl Guard {
     /// Replaces each condition by those at the ends of `level`, which runs `count` times.
@@ -192,10 +194,9 @@ impl Guard {
             counted |= is_exit;
             self.limit(form, limit);
         }
-        if let Some(most) = at_most.or((!counted).then_some(ENDLESS)) {
-            let most = form.exprs.constant(types::I64, most);
-            self.limit(form, most);
-        }
+        let most = at_most.unwrap_or(if counted { MAX_COUNT } else { ENDLESS });
+        let most = form.exprs.constant(types::I64, most);
+        self.limit(form, most);
         let count = self.count(form);
         self.assumed
             .insert(count.base, Range::new(1, self.most(form).max(1)));

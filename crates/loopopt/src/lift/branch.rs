@@ -232,6 +232,7 @@ impl Lifter<'_, '_> {
         let failure = kind == Kind::Leave && is_failure(self.cx.func, exit.0);
         let ends = kind == Kind::Break || kind == Kind::Leave && !failure && walk.l == self.root;
         if ends
+            && self.nest.form.varies(cond) != 0
             && !walk.in_arm
             && walk.mode != Mode::Simulate
             && let Some((margin, by_equality)) = self.exit_margin(cond, !when)

@@ -3,6 +3,8 @@
 use super::Lifter;
 use super::branch::{CountedExit, Edge, Flow, Mode, Walk};
 use crate::form::{self, Affine, Def, Item, Level, Node, NodeSet, Op, Phi, Way, each_item};
+use crate::guard::MAX_COUNT;
+use crate::memory::may_alias;
 use crate::{Reason, Transform};
 use clif_scev::Loop;
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -132,9 +134,20 @@ impl Lifter<'_, '_> {
             return self.simulate(l, inits, items)?.ok_or(Reason::IrregularNest);
         }
         let level = self.new_level()?;
-        let open_exits = self.open_exits.len();
+        let (open_exits, hoisted, stores) = (
+            self.open_exits.len(),
+            self.nest.hoisted.len(),
+            self.stores.len(),
+        );
         let mut lifted = self.body(l, level, &inits)?;
         self.open_exits.truncate(open_exits);
+        // A store late in one iteration comes before the loads of the next.
+        let stale = |(_, load): &(Node, _)| {
+            self.stores[stores..]
+                .iter()
+                .any(|store| may_alias(&self.nest.form, store, load))
+        };
+        self.tentative |= self.nest.hoisted[hoisted..].iter().any(stale);
         // A pointer that starts where no affine says would be affine in a fast loop of its own.
         if lifted.phis.iter().any(|phi| self.steps_by_constant(phi)) {
             return Err(Reason::IrregularNest);
@@ -212,6 +225,9 @@ impl Lifter<'_, '_> {
         };
         let spare = first.offset(&mut self.nest.form.exprs, -least);
         self.nest.guard.require(&self.nest.form, spare);
+        let x = &mut self.nest.form.exprs;
+        let room = count.scale(x, -1).offset(x, MAX_COUNT);
+        self.nest.guard.require(&self.nest.form, room);
         self.nest.fragile |= !count.is_invariant();
         Some((count, lifted.bottom_tested || least == 0))
     }

@@ -111,18 +111,20 @@ impl Lifter<'_, '_> {
             || func.dfg.insts[access.inst]
                 .memflags_data(&func.dfg)
                 .is_some_and(|f| f.can_move() && f.notrap());
-        let hoisted_anew = hoisted.is_none();
+
         let result = match hoisted.or(length) {
             Some(&(result, _)) => result,
             None => {
                 let result = self.nest.form.result(access.ty, 0);
                 let load = Item::Load { result, access };
                 // A lone copy's address may be fixed only because it is the first iteration's.
-                if self.tentative || self.between_segments() {
+                if self.between_segments() {
                     return Ok(None);
-                } else if anywhere && self.is_verbatim(&access) {
+                } else if !self.tentative && anywhere && self.is_verbatim(&access) {
                     self.nest.guard.hoist(load);
-                } else if (self.certain || access.speculable) && !(access.faults && self.has_effect)
+                } else if !self.tentative
+                    && (self.certain || access.speculable)
+                    && !(access.faults && self.has_effect)
                 {
                     let open_exits = if access.speculable {
                         &[]
@@ -142,11 +144,10 @@ impl Lifter<'_, '_> {
             }
         };
         let form = &self.nest.form;
-        self.tentative |= hoisted_anew
-            && self
-                .stores
-                .iter()
-                .any(|store| may_alias(form, store, &access));
+        self.tentative |= self
+            .stores
+            .iter()
+            .any(|store| may_alias(form, store, &access));
         self.nest.hoisted.push((result, access));
         self.nest.transforms.insert(Transform::Hoist);
         Ok(Some(result))

@@ -50,11 +50,22 @@ impl Memory {
                 };
                 // `b` passes the `a` of later iterations. The fields of an interleaved store wait
                 // for the last of them, so what lies between passes all of theirs.
+                let is_field = |s: &&Site| {
+                    s.store
+                        && s.addr
+                            .as_ref()
+                            .and_then(|addr| addr.distance(&form.exprs, x))
+                            .is_some_and(|d| d.abs() < stride.abs())
+                };
                 let waits = a.store
                     && stride.abs() > a.access.bytes()
-                    && sites[j..].iter().any(|s| s.store && s.group == a.group);
+                    && sites[j + 1..].iter().any(is_field)
+                    && i != j;
+                if waits {
+                    proof.apart.allow_passing(&a.access, &b.access);
+                }
                 let farthest = i64::from(lanes) - 1;
-                let ahead = if waits && i != j {
+                let ahead = if waits {
                     -farthest..=farthest
                 } else {
                     1..=farthest

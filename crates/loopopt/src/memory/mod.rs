@@ -26,7 +26,7 @@ pub(crate) struct Site {
     /// The loops around it, outermost first.
     pub path: SmallVec<[Level; 4]>,
     group: usize,
-    /// Sites with the same number have no start or end of a loop between them.
+    /// Sites with the same number have no start or end of a loop or an arm between them.
     run: usize,
 }
 
@@ -139,16 +139,16 @@ impl Memory {
             let outside = path.len();
             if let Item::Loop(l) = item {
                 path.push(l.level);
-                self.runs += 1;
                 self.counts
                     .extend(form.affine(l.count).map(|count| (l.level, count)));
             } else if let Some(access) = item.access() {
                 self.add(form, access, matches!(item, Item::Store { .. }), path);
             }
-            item.children()
-                .iter()
-                .for_each(|child| self.collect(form, child, path));
-            self.runs += path.len() - outside;
+            for child in item.children() {
+                self.runs += 1;
+                self.collect(form, child, path);
+                self.runs += 1;
+            }
             path.truncate(outside);
         }
     }

@@ -1,6 +1,6 @@
 //! Tests that two groups of accesses share no byte anywhere in the nest.
 
-use super::{Group, Memory, Proof, Site, known_overlap, same_array};
+use super::{Group, Memory, Proof, Site, known_overlap, may_alias, same_array};
 use crate::Reason;
 use crate::form::{Access, Affine, Form, Level};
 use crate::guard::Guard;
@@ -15,6 +15,8 @@ const MAX_TESTS: usize = 24;
 #[derive(Clone, Default)]
 pub(crate) struct Apart {
     pairs: FxHashSet<(u32, u32)>,
+    /// Stores, each with a later access that it may wait until after, for all lanes.
+    passable: Vec<(u32, u32)>,
     /// How many tests of overlap the guard makes.
     pub tests: usize,
     /// Stores that overlap each other, so that vector code makes them one iteration at a time.
@@ -26,6 +28,17 @@ pub(crate) struct Apart {
 impl Apart {
     pub fn contains(&self, a: &Access, b: &Access) -> bool {
         self.pairs.contains(&(a.id.min(b.id), a.id.max(b.id)))
+    }
+
+    /// Whether the lanes of `store` may all wait until after those of `later`.
+    pub fn may_pass(&self, form: &Form, store: &Access, later: &Access) -> bool {
+        self.contains(store, later)
+            || !may_alias(form, store, later)
+            || self.passable.contains(&(store.id, later.id))
+    }
+
+    pub(super) fn allow_passing(&mut self, store: &Access, later: &Access) {
+        self.passable.push((store.id, later.id));
     }
 
     pub(super) fn count_test(&mut self) -> Result<(), Reason> {

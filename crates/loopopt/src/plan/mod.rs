@@ -183,10 +183,9 @@ fn looping(cx: &mut Context, root: Loop, fresh: Options) -> Result<Vec<Version>,
     };
     let second = options.splits.second();
     if second.is_some() || stops {
-        let resumed = options.resumed || options.splits.in_sequence || stops;
         let has_gap = options.splits.has_gap || stops;
         let options = Options {
-            resumed,
+            resumed: true,
             splits: second.unwrap_or_else(|| options.splits.clone()),
             ..options
         };

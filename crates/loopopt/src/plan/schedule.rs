@@ -462,7 +462,11 @@ impl Scheduler<'_> {
                 result = Err(Reason::FixedAccess(access.inst))
             }
             Item::Trap { .. } | Item::Exit { .. } => result = Err(Reason::EarlyExit),
-            Item::If { .. } if item.has_loop() => result = Err(Reason::Branch),
+            Item::If { cond, .. }
+                if item.has_loop() && self.form.varies(*cond) & l.level.bit() != 0 =>
+            {
+                result = Err(Reason::Branch)
+            }
             Item::Loop(inner) if self.form.varies(inner.count) & l.level.bit() != 0 => {
                 result = Err(Reason::IrregularNest)
             }

@@ -29,7 +29,7 @@ pub(super) struct Carry {
 
 impl Replicator<'_> {
     /// `node` in the instance, as one scalar if all lanes agree in it.
-    fn whole(&mut self, id: Id, node: Node, like: Node) -> Result<Parts, Reason> {
+    pub(super) fn whole(&mut self, id: Id, node: Node, like: Node) -> Result<Parts, Reason> {
         if self.diverges(like) {
             self.vector(id, node, self.form.ty(node))
         } else {
@@ -37,7 +37,7 @@ impl Replicator<'_> {
         }
     }
 
-    fn bind_whole(&mut self, id: Id, node: Node, like: Node, value: &Parts) {
+    pub(super) fn bind_whole(&mut self, id: Id, node: Node, like: Node, value: &Parts) {
         if self.diverges(like) {
             self.bind_vector(id, node, value.clone())
         } else {

@@ -220,13 +220,28 @@ impl Replicator<'_> {
         access.map(|node| self.scalar(id, node))
     }
 
-    /// Rebuilds `items` for all of `ids`, which share each loop among them.
+    /// Rebuilds `items` for all of `ids`, which share each loop, and each branch on which they agree.
     fn items(&mut self, items: &[Item], ids: &[Id], out: &mut Sequence) -> Result<(), Reason> {
-        for run in items.split_inclusive(|item| matches!(item, Item::Loop(_))) {
-            let (straight, inner) = match run.split_last() {
-                Some((Item::Loop(l), straight)) => (straight, Some(l)),
-                _ => (run, None),
-            };
+        let widened = self
+            .shapes
+            .iter()
+            .filter(|open| open.1 != Shape::PLAIN)
+            .fold(0, |levels, open| levels | open.0.bit());
+        let is_shared = |this: &Self, item: &Item| match item {
+            Item::If { cond, .. } => {
+                this.form.varies(*cond) & widened == 0
+                    && (item.has_loop() || this.lanes.is_some() && !item.any(&Item::is_barrier))
+            }
+            _ => matches!(item, Item::Loop(_)),
+        };
+        let mut rest = items;
+        while !rest.is_empty() {
+            let (straight, after) = rest.split_at(
+                rest.iter()
+                    .position(|item| is_shared(self, item))
+                    .unwrap_or(rest.len()),
+            );
+            rest = after.get(1..).unwrap_or_default();
             for &id in ids {
                 for (i, item) in straight.iter().enumerate() {
                     match self.lanes {
@@ -235,8 +250,12 @@ impl Replicator<'_> {
                     }
                 }
             }
-            if let Some(l) = inner {
-                self.level(l, ids, out)?;
+            match after.first() {
+                Some(Item::Loop(l)) => self.level(l, ids, out)?,
+                Some(Item::If { cond, arms, merges }) => {
+                    self.branch(*cond, arms, merges, ids, out)?
+                }
+                _ => {}
             }
         }
         Ok(())
@@ -281,25 +300,50 @@ impl Replicator<'_> {
                     args,
                 });
             }
-            Item::If { cond, arms, merges } => {
-                let cond = self.scalar(id, *cond);
-                let mut copies = [out.arm(), out.arm()];
-                for (arm, copy) in arms.iter().zip(&mut copies) {
-                    self.items(arm, &[id], copy)?;
-                }
-                let merge = |m: &Merge| Merge {
-                    values: m.values.map(|value| self.scalar(id, value)),
-                    result: self.fresh(id, m.result),
-                };
-                let merges = merges.iter().map(merge).collect();
-                out.push(Item::If {
-                    cond,
-                    arms: copies.map(Sequence::finish),
-                    merges,
-                });
-            }
+            Item::If { cond, arms, merges } => self.branch(*cond, arms, merges, &[id], out)?,
             Item::Loop(l) => self.level(l, &[id], out)?,
         }
+        Ok(())
+    }
+
+    /// Rebuilds a branch that all of `ids`, and all their lanes, take the same way.
+    fn branch(
+        &mut self,
+        cond: Node,
+        arms: &[Vec<Item>; 2],
+        merges: &[Merge],
+        ids: &[Id],
+        out: &mut Sequence,
+    ) -> Result<(), Reason> {
+        let cond = self.scalar(ids[0], cond);
+        let mut copies = [out.arm(), out.arm()];
+        for (arm, copy) in arms.iter().zip(&mut copies) {
+            self.items(arm, ids, copy)?;
+        }
+        let mut merged = Vec::new();
+        for (&id, merge) in ids
+            .iter()
+            .flat_map(|id| merges.iter().map(move |merge| (id, merge)))
+        {
+            let [a, b] = merge
+                .values
+                .map(|value| self.whole(id, value, merge.result));
+            let mut results = Parts::new();
+            for (a, b) in a?.into_iter().zip(b?) {
+                let result = self.form.result(self.form.ty(a), self.open);
+                merged.push(Merge {
+                    result,
+                    values: [a, b],
+                });
+                results.push(result);
+            }
+            self.bind_whole(id, merge.result, merge.result, &results);
+        }
+        out.push(Item::If {
+            cond,
+            arms: copies.map(Sequence::finish),
+            merges: merged,
+        });
         Ok(())
     }
 

@@ -7,7 +7,7 @@
 //! The order of the iterations stays, so no dependence can object.
 
 use crate::form::{Def, Form, Item, Level, Loop, NodeSet, Phi, Renumbering};
-use crate::guard::Guard;
+use crate::guard::{Guard, MAX_COUNT};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types;
 
@@ -87,7 +87,7 @@ fn merge(form: &mut Form, outer: &mut Loop, guard: &mut Guard) -> Option<[Level;
     let count = trial.product(form, counts[0].base, &counts[1])?;
     trial
         .fit(form, count.base)
-        .filter(|()| trial.range(form, count.base).hi < 1 << 58)?;
+        .filter(|()| trial.range(form, count.base).hi <= 4 * i128::from(MAX_COUNT))?;
     *guard = trial;
     let levels = [outer.level, inner.level];
     *outer = Loop {

@@ -8,6 +8,7 @@ mod x86_64;
 pub(crate) use shuffle::Shuffle;
 
 use crate::form::{Form, Imm, Op};
+use cranelift_codegen::ir::condcodes::FloatCC;
 use cranelift_codegen::ir::{Endianness, Opcode, Type};
 use cranelift_codegen::isa::TargetIsa;
 
@@ -45,6 +46,14 @@ struct Vectors {
     operation: fn(u8, Opcode, Type) -> Option<u32>,
     shuffle: fn(u8, Shuffle) -> Option<u32>,
 }
+
+/// The comparisons of float vectors that every target with vectors has.
+const VECTOR_COMPARISONS: [FloatCC; 4] = [
+    FloatCC::Equal,
+    FloatCC::NotEqual,
+    FloatCC::LessThan,
+    FloatCC::LessThanOrEqual,
+];
 
 /// A target of which nothing is known: few registers, plain addresses, no vectors.
 const CONSERVATIVE: Target = Target {
@@ -140,6 +149,7 @@ impl Target {
             .map(|&arg| form.ty(arg))
             .filter(|operand| operand.is_vector());
         match (op.opcode, op.imm) {
+            (_, Imm::Float(cc)) if operand.is_some() && !VECTOR_COMPARISONS.contains(&cc) => None,
             (Opcode::Shuffle, Imm::Bytes(mask)) => self.shuffle_cost(&mask),
             (Opcode::Icmp | Opcode::Fcmp | Opcode::Extractlane | Opcode::VanyTrue, _)
                 if let Some(ty) = operand =>

@@ -160,7 +160,7 @@ impl Replicator<'_> {
         let complete = fields.iter().map(|field| field.0).eq(0..width as usize);
         let bytes = i64::from(self.lanes().count) * stride.abs();
         let fits = if is_store(&items[at]) {
-            complete && kin.len() == width as usize
+            complete && self.may_wait(items, &fields)
         } else {
             complete || stride.abs() <= 16 && bytes > 16
         };
@@ -169,6 +169,24 @@ impl Replicator<'_> {
             width: width as usize,
             descends,
         })
+    }
+
+    /// Whether the stores to `fields` may all be made where the last of them is.
+    fn may_wait(&self, items: &[Item], fields: &[(usize, usize, &Item)]) -> bool {
+        let last = fields.iter().map(|field| field.1).max().unwrap_or(0);
+        fields
+            .iter()
+            .filter_map(|&(_, at, item)| Some((at, item.access()?)))
+            .all(|(at, store)| {
+                let mut between =
+                    (at + 1..last).filter(|&i| fields.iter().all(|field| field.1 != i));
+                !self.apart.serial.contains(&store.id)
+                    && between.all(|i| {
+                        items[i]
+                            .access()
+                            .is_some_and(|later| self.apart.may_pass(self.form, store, later))
+                    })
+            })
     }
 
     /// `access` on the iteration of `lane`.

@@ -3,8 +3,9 @@
 use super::resize::bits_for;
 use super::{Id, Parts, Replicator, vector_of};
 use crate::Reason;
-use crate::form::Op;
+use crate::form::{Imm, Node, Op};
 use crate::target;
+use cranelift_codegen::ir::condcodes::{CondCode, FloatCC};
 use cranelift_codegen::ir::{Opcode, Type, types};
 
 impl Replicator<'_> {
@@ -36,6 +37,40 @@ impl Replicator<'_> {
             }
             _ => self.convert(id, op, lane),
         }
+    }
+
+    /// `a cc b`, from the four comparisons that all targets have. Cranelift also finds minima and
+    /// maxima only behind `<`.
+    pub(super) fn compare_floats(&mut self, cc: FloatCC, a: Node, b: Node) -> Result<Node, Reason> {
+        use FloatCC::*;
+        let (opcode, parts) = match cc {
+            Equal | NotEqual | LessThan | LessThanOrEqual => {
+                return self.checked(
+                    Op::new(Opcode::Fcmp, Imm::Float(cc), &[a, b]),
+                    self.form.ty(a).as_int(),
+                );
+            }
+            GreaterThan | GreaterThanOrEqual => return self.compare_floats(cc.swap_args(), b, a),
+            Ordered => (
+                Opcode::Band,
+                vec![
+                    self.compare_floats(Equal, a, a)?,
+                    self.compare_floats(Equal, b, b)?,
+                ],
+            ),
+            OrderedNotEqual => (
+                Opcode::Bor,
+                vec![
+                    self.compare_floats(LessThan, a, b)?,
+                    self.compare_floats(LessThan, b, a)?,
+                ],
+            ),
+            _ => (
+                Opcode::Bnot,
+                vec![self.compare_floats(cc.complement(), a, b)?],
+            ),
+        };
+        self.lanewise(opcode, &parts)
     }
 
     /// A conversion whose result has the type `lane`.

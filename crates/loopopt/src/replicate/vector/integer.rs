@@ -4,7 +4,7 @@ use super::resize::bits_for;
 use super::{Id, Parts, Replicator, Want, int_lane, vector_of};
 use crate::Reason;
 use crate::form::{Def, Imm, Node, Op, Range};
-use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Opcode, types};
 use smallvec::smallvec;
 
@@ -331,14 +331,6 @@ impl Replicator<'_> {
     }
 
     fn compare(&mut self, id: Id, mut op: Op) -> Result<Parts, Reason> {
-        // Cranelift finds minima and maxima only behind `<`.
-        if op.imm == Imm::Float(FloatCC::GreaterThan) {
-            op = Op::new(
-                op.opcode,
-                Imm::Float(FloatCC::LessThan),
-                &[op.args[1], op.args[0]],
-            );
-        }
         let (a, b) = (op.args[0], op.args[1]);
         let mut lane = self.form.ty(a);
         vector_of(lane)?;
@@ -358,7 +350,10 @@ impl Replicator<'_> {
         );
         a.iter()
             .zip(&b)
-            .map(|(&a, &b)| self.checked(Op::new(op.opcode, op.imm, &[a, b]), ty))
+            .map(|(&a, &b)| match op.imm {
+                Imm::Float(cc) => self.compare_floats(cc, a, b),
+                _ => self.checked(Op::new(op.opcode, op.imm, &[a, b]), ty),
+            })
             .collect()
     }
 }

@@ -62,6 +62,9 @@ fn divergent(form: &Form, l: &Loop, extra: impl Iterator<Item = Node>) -> NodeSe
     let mut feeds: Vec<(Node, SmallVec<[Node; 3]>)> = Vec::new();
     each_item(&l.body, &mut |item| match item {
         Item::Load { result, access } => feeds.push((*result, smallvec![access.addr])),
+        Item::If { merges, .. } => {
+            feeds.extend(merges.iter().map(|m| (m.result, m.values[..].into())))
+        }
         Item::Loop(inner) => feeds.extend(
             inner
                 .phis
