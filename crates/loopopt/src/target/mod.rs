@@ -3,6 +3,8 @@
 mod aarch64;
 mod riscv64;
 mod shuffle;
+#[cfg(test)]
+mod tests;
 mod x86_64;
 
 pub(crate) use shuffle::Shuffle;

@@ -1,0 +1,53 @@
+//! Huge functions on a small stack: the output stays within the cap, and each loop has a remark.
+
+use crate::huge::HUGE;
+use crate::support::{TARGETS, instructions, isa, parse};
+use clif_loopopt::{Config, Effort, Outcome, Reason, Remark, Transform};
+
+/// Optimises the largest function of a family, checks its growth, and returns the remarks.
+fn remarks(name: &str, effort: Effort) -> Vec<Remark> {
+    let huge = HUGE.iter().find(|huge| huge.name == name).unwrap();
+    let (mut func, isa) = (parse(&(huge.text)(10 * huge.size)), isa(TARGETS[0]));
+    let before = instructions(&func).count();
+    let config = Config::default().with_effort(effort);
+    let remarks = std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().name(name.into());
+        let job = || clif_loopopt::optimize(&mut func, &*isa, &config);
+        let thread = thread.stack_size(256 << 10).spawn_scoped(scope, job);
+        thread.unwrap().join().unwrap()
+    });
+    cranelift_codegen::verify_function(&func, &*isa).unwrap();
+    let cap = match effort {
+        Effort::Balanced => 6000 + 3 * before,
+        _ => 16000 + 8 * before,
+    };
+    let after = instructions(&func).count();
+    assert!(
+        after <= before + cap,
+        "{name}, {effort:?}: {before} instructions became {after}"
+    );
+    remarks
+}
+
+fn declines(remarks: &[Remark], reason: Reason) -> bool {
+    let transform = Transform::FastLoop;
+    let declined = Outcome::Declined { transform, reason };
+    remarks.iter().any(|remark| remark.outcome == declined)
+}
+
+#[test]
+fn each_stays_within_the_cap_and_has_a_remark() {
+    for huge in &HUGE {
+        for effort in [Effort::Balanced, Effort::Full] {
+            assert!(!remarks(huge.name, effort).is_empty(), "{}", huge.name);
+        }
+    }
+}
+
+#[test]
+fn a_loop_past_a_limit_is_said_to_be_too_large() {
+    for name in ["chain", "product of sums", "exits", "streams", "deep nest"] {
+        let remarks = remarks(name, Effort::Full);
+        assert!(declines(&remarks, Reason::TooLarge), "{name}: {remarks:?}");
+    }
+}

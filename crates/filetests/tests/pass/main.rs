@@ -1,0 +1,8 @@
+//! Properties of the whole pass that a filetest cannot state.
+
+mod bounded;
+mod hazards;
+mod huge;
+mod preserved;
+mod repeatable;
+mod support;
