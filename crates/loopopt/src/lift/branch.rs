@@ -456,7 +456,7 @@ impl Lifter<'_, '_> {
     }
 
     /// Conditions that all have to be as wanted for `cond != 0` to be `want`.
-    fn conjuncts(&self, cond: Node, want: bool) -> SmallVec<[(Node, bool); 2]> {
+    pub(super) fn conjuncts(&self, cond: Node, want: bool) -> SmallVec<[(Node, bool); 2]> {
         let form = &self.nest.form;
         let (mut parts, mut work): (SmallVec<[_; 2]>, SmallVec<[_; 4]>) =
             (SmallVec::new(), smallvec![cond]);

@@ -66,7 +66,6 @@ impl Lifter<'_, '_> {
     }
 
     /// The one value that all entries into `block` pass for a parameter, if the nest may name it.
-    /// Another loop's values do not count: its own fast loop bypasses them.
     fn only_incoming(
         &self,
         block: Block,
@@ -76,16 +75,22 @@ impl Lifter<'_, '_> {
         let incoming = self.incoming(block, index, from);
         let value =
             (*incoming.first()?).filter(|&first| incoming.iter().all(|&v| v == Some(first)))?;
+        self.may_name(value).then_some(value)
+    }
+
+    /// Whether `value` is defined before the nest. Another loop's values do not count: its own fast
+    /// loop bypasses them.
+    pub(super) fn may_name(&self, value: Value) -> bool {
         let (loops, header) = (self.cx.loops, self.cx.loops.header(self.root));
-        let home = self.block_of(value)?;
         let domtree = self.cx.scev.domtree();
-        let available =
-            home != header && domtree.is_reachable(home) && domtree.block_dominates(home, header);
-        (available
-            && loops
-                .innermost(home)
-                .is_none_or(|l| loops.contains(l, header)))
-        .then_some(value)
+        self.block_of(value).is_some_and(|home| {
+            home != header
+                && domtree.is_reachable(home)
+                && domtree.block_dominates(home, header)
+                && loops
+                    .innermost(home)
+                    .is_none_or(|l| loops.contains(l, header))
+        })
     }
 
     /// The root's parameters on entry.
@@ -111,7 +116,7 @@ impl Lifter<'_, '_> {
         params.map(start).collect()
     }
 
-    fn outer(&mut self, value: Value, depth: u32) -> Node {
+    pub(super) fn outer(&mut self, value: Value, depth: u32) -> Node {
         let dfg = &self.cx.func.dfg;
         let value = dfg.resolve_aliases(value);
         if let Some(&node) = self.values.get(&value) {
@@ -122,7 +127,8 @@ impl Lifter<'_, '_> {
             ValueDef::Param(block, index) if depth > 0 => self
                 .only_incoming(block, index, |_| true)
                 .filter(|&v| v != value)
-                .map(|v| self.outer(v, depth - 1)),
+                .map(|v| self.outer(v, depth - 1))
+                .or_else(|| self.outer_recurrence(block, value, depth - 1)),
             _ => None,
         };
         let node = match seen_through {

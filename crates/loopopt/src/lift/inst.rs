@@ -97,6 +97,12 @@ impl Lifter<'_, '_> {
             {
                 Some(quotient)
             }
+            FcvtToSint | FcvtToUint
+                if let Some(safe) =
+                    self.convert(opcode == FcvtToSint, args[0], dfg.ctrl_typevar(inst)) =>
+            {
+                Some(safe)
+            }
             _ if opcode.can_trap() => {
                 self.trap(Op::new(opcode, self.imm(inst)?, &args), inst, items)
             }

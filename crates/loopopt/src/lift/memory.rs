@@ -384,14 +384,8 @@ impl Lifter<'_, '_> {
     /// The node for a value that the embedder names, if it is an invariant integer at hand.
     fn invariant_value(&mut self, value: Value) -> Option<Node> {
         let value = self.cx.func.dfg.resolve_aliases(value);
-        let (loops, block) = (self.cx.loops, self.block_of(value)?);
-        let header = loops.header(self.root);
-        let before = block != header
-            && self.cx.scev.domtree().block_dominates(block, header)
-            && loops
-                .innermost(block)
-                .is_none_or(|l| loops.contains(l, header));
-        let node = (before || self.values.contains_key(&value)).then(|| self.value(value))?;
+        let node = (self.may_name(value) || self.values.contains_key(&value))
+            .then(|| self.value(value))?;
         self.nest
             .form
             .affine(node)

@@ -6,12 +6,14 @@
 
 mod branch;
 mod constants;
+mod convert;
 mod divide;
 mod entry;
 mod induction;
 mod inst;
 mod level;
 mod memory;
+mod outer;
 mod paths;
 mod remainder;
 mod split;

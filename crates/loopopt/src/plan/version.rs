@@ -7,7 +7,7 @@ use crate::form::{Form, Item, Level, Loop, Node, each_item};
 use crate::lift::{Context, MAX_CHAIN, Nest, Options, lift};
 use crate::memory::{Apart, Memory, Proof};
 use crate::replicate::{Schedule, replicate};
-use crate::rewrite::{Flatten, collapse, flatten, interchange, promote};
+use crate::rewrite::{Flatten, collapse, flatten, interchange, narrow, promote};
 use crate::{Reason, Transform, Transforms};
 use cranelift_codegen::ir::{Inst, Opcode, types};
 
@@ -108,7 +108,7 @@ impl Draft {
     /// Applies the rewrites, with branches flattened as `which` says.
     fn rewritten(mut self, cx: &Context, nest: &mut Nest, which: Flatten) -> Result<Draft, Reason> {
         let form = &mut nest.form;
-        let flattened = flatten(form, &mut self.body, which);
+        let flattened = flatten(form, &mut self.body, which) | narrow(form, &mut self.body);
         for transform in [Transform::Interchange, Transform::Collapse] {
             let renumbering = match transform {
                 _ if nest.weights.len() == 1 || !cx.config.allows(transform) => continue,

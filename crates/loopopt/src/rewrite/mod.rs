@@ -6,10 +6,12 @@
 mod collapse;
 mod flatten;
 mod interchange;
+mod narrow;
 mod promote;
 pub(crate) mod reroll;
 
 pub(crate) use collapse::collapse;
 pub(crate) use flatten::{Flatten, flatten};
 pub(crate) use interchange::interchange;
+pub(crate) use narrow::narrow;
 pub(crate) use promote::promote;

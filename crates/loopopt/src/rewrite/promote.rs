@@ -154,12 +154,17 @@ impl Promoter<'_> {
             false
         });
         if let Some(access) = store {
-            let last = self.form.result(ty, open);
-            l.phis.push(Phi {
-                node,
-                init,
-                next: current,
-                last,
+            // A sum that the producer keeps in a register as well would not be a reduction twice.
+            let twin = l.phis.iter().find(|phi| phi.next == current && site.store);
+            let last = twin.map(|phi| phi.last).unwrap_or_else(|| {
+                let last = self.form.result(ty, open);
+                l.phis.push(Phi {
+                    node,
+                    init,
+                    next: current,
+                    last,
+                });
+                last
             });
             around.after.push(if_it_runs(
                 l,

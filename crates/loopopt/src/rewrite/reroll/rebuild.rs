@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 /// A substitution for the iteration number of one level, and for the results that vary with it.
 pub(crate) struct Rebuild {
-    level: Level,
+    pub(super) level: Level,
     /// The old iteration number becomes `position / divisor`.
     position: Affine,
     divisor: i64,

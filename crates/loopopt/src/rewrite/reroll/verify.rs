@@ -110,8 +110,20 @@ fn depends(form: &mut Form, a: &Item, b: &Item) -> bool {
     })
 }
 
+/// An access of the iteration.
+struct Wanted {
+    access: Access,
+    /// The index of its Spectre guard grows from one iteration to the next. The first copy has that
+    /// very guard, so the index is never negative.
+    ascends: bool,
+}
+
 /// Whether all that `wanted` says of itself follows from the guard's proof for `made`.
-fn is_made_by(form: &mut Form, wanted: &Access, made: &Access) -> bool {
+fn is_made_by(form: &mut Form, wanted: &Wanted, made: &Access) -> bool {
+    let Wanted {
+        access: wanted,
+        ascends,
+    } = wanted;
     wanted.same_place(made)
         && (made.speculable || !wanted.speculable)
         && (made.flags.aligned() || !wanted.flags.aligned())
@@ -122,7 +134,9 @@ fn is_made_by(form: &mut Form, wanted: &Access, made: &Access) -> bool {
             (Some(wanted), Some(made)) => {
                 let [index, bound] = [(wanted.index, made.index), (wanted.bound, made.bound)]
                     .map(|(a, b)| form.affine(a)?.distance_from(form, b));
-                wanted.cc == made.cc && index.is_some_and(|by| by >= 0) && bound >= index
+                wanted.cc == made.cc
+                    && index.is_some_and(|by| by >= 0 || *ascends)
+                    && bound >= index
             }
             _ => false,
         }
@@ -168,8 +182,19 @@ impl Verifier<'_> {
         })
     }
 
+    fn wanted(&mut self, access: &Access) -> Option<Wanted> {
+        let index = access
+            .spectre
+            .and_then(|spectre| self.form.affine(spectre.index));
+        let step = index.and_then(|index| index.const_stride(&self.form.exprs, self.copy.level));
+        Some(Wanted {
+            access: self.copy.access(self.form, access)?,
+            ascends: step.is_some_and(|step| step >= 0),
+        })
+    }
+
     fn load(&mut self, access: &Access, claims: &mut Claims) -> Option<Node> {
-        let wanted = self.copy.access(self.form, access)?;
+        let wanted = self.wanted(access)?;
         let fits = |form: &mut Form, item: &Item| matches!(item, Item::Load { access, .. } if is_made_by(form, &wanted, access));
         if let Some(&Item::Load { result, access }) = claims.take(self.form, fits) {
             claims.known.push((access, result));
@@ -182,7 +207,7 @@ impl Verifier<'_> {
     }
 
     fn store(&mut self, value: Node, access: &Access, claims: &mut Claims) -> Option<()> {
-        let wanted = self.copy.access(self.form, access)?;
+        let wanted = self.wanted(access)?;
         let fits = |form: &mut Form, item: &Item| matches!(item, Item::Store { access, .. } if is_made_by(form, &wanted, access));
         let &Item::Store {
             value: stored,
