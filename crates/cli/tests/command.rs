@@ -557,7 +557,8 @@ fn check_allows_the_bits_of_a_computed_nan_to_differ() {
         "v9 = iadd v8, v8\n    v10 = iadd v0, v6",
         "v10 = iadd v0, v6\n    v20 = load.f32 notrap v10\n    v9 = fmul v20, v8",
     );
-    for target in [&[][..], &["--set", "enable_nan_canonicalization"]] {
+    // Without AVX, scalar and vector code take the operands in different orders.
+    for target in [&[][..], &["--target", std::env::consts::ARCH]] {
         let out = succeed(
             &[&["check", "-", "--count", "1000"], target].concat(),
             &text,
