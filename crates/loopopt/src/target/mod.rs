@@ -68,7 +68,7 @@ const CONSERVATIVE: Target = Target {
     fuses_products: false,
     extend: 1,
     multiply: 1,
-    divide: 10,
+    divide: 20,
     select: 1,
     vectors: None,
 };
