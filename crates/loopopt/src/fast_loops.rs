@@ -82,6 +82,18 @@ fn screen(
             grade => reasons[l].or(grade.err()),
         };
     }
+    // An edge from a later loop closes a cycle with two entries, and neither loop could be edited
+    // after the other.
+    for l in loops.loops() {
+        let header = loops.header(l);
+        let mut sources = structure
+            .cfg
+            .pred_iter(header)
+            .filter_map(|pred| loops.innermost(pred.block));
+        if sources.any(|source| source > l && !loops.contains(l, loops.header(source))) {
+            reasons[l] = Some(Reason::Irreducible);
+        }
+    }
     let paths = Paths::new(func, &structure.cfg, loops, &|l| covered.contains(l));
     for l in loops
         .loops()
