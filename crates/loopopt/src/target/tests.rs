@@ -1,11 +1,11 @@
 //! Cranelift lowers all that a description allows, without calling a library.
 
-use super::{Shuffle, Target};
+use super::{Shuffle, Target, VECTOR_COMPARISONS};
 use crate::testing::{parse, verify};
 use crate::{Config, Outcome};
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
-use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Function, Opcode, Type, types::*};
 use cranelift_codegen::isa::{self, OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable, Flags};
@@ -56,7 +56,7 @@ fn spellings(opcode: Opcode, ty: Type) -> Vec<(Type, String)> {
     let compare = |cc: &dyn std::fmt::Display| format!(" {cc} v1, v2");
     match opcode {
         Icmp if int => each(IntCC::all().iter().map(|cc| compare(cc)).collect()),
-        Fcmp if float => each(FloatCC::all().iter().map(|cc| compare(cc)).collect()),
+        Fcmp if float => each(VECTOR_COMPARISONS.iter().map(|cc| compare(cc)).collect()),
         Icmp | Fcmp => Vec::new(),
         Extractlane => each(lanes.map(|lane| format!(" v1, {lane}")).collect()),
         Insertlane => each(lanes.map(|lane| format!(" v1, v4, {lane}")).collect()),
@@ -150,6 +150,25 @@ fn assert_all_lower(name: &str, features: &str) {
         !compiles_alone(func, &*isa)
     });
     assert_eq!(operations, [], "{name} {features}");
+}
+
+#[test]
+fn x86_64_at_each_level() {
+    for features in [
+        "",
+        "has_sse3 has_ssse3",
+        "has_sse3 has_ssse3 has_sse41",
+        "nehalem",
+        "haswell",
+        "haswell has_avx512f has_avx512vl has_avx512dq",
+    ] {
+        assert_all_lower("x86_64", features);
+    }
+}
+
+#[test]
+fn neon() {
+    assert_all_lower("aarch64", "");
 }
 
 #[test]
