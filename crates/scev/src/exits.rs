@@ -145,22 +145,9 @@ pub(crate) fn is_conditional_trap(func: &Function, inst: Inst) -> bool {
 }
 
 /// The test that guards the address of a faulting access, and the outcome that makes it null.
-fn spectre_guard(func: &Function, inst: Inst) -> Option<(Value, bool)> {
+pub(crate) fn spectre_guard(func: &Function, inst: Inst) -> Option<(Value, bool)> {
     let dfg = &func.dfg;
-    let address = match dfg.insts[inst] {
-        InstructionData::Load { arg, .. } => arg,
-        InstructionData::Store { args, .. } | InstructionData::StoreNoOffset { args, .. } => {
-            args[1]
-        }
-        InstructionData::LoadNoOffset {
-            opcode: Opcode::AtomicLoad,
-            arg,
-            ..
-        } => arg,
-        InstructionData::AtomicRmw { args, .. } => args[0],
-        InstructionData::AtomicCas { args, .. } => args[0],
-        _ => return None,
-    };
+    let address = crate::memory::address(func, inst)?;
     dfg.insts[inst].memflags_trap_code(dfg)?;
     match dfg.insts[dfg.value_def(address).inst()?] {
         InstructionData::Ternary {

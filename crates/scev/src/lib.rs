@@ -1,4 +1,4 @@
-//! Scalar evolution for Cranelift IR: loops, recurrences, ranges and trip counts.
+//! Scalar evolution for Cranelift IR: loops, recurrences, ranges, trip counts and dependences.
 //!
 //! The analysis never changes the function. Its answers hold for wrapping arithmetic, and depend
 //! on the function alone, not on what was asked before.
@@ -54,6 +54,7 @@ mod expr;
 mod facts;
 mod int;
 mod loops;
+mod memory;
 mod recurrence;
 mod report;
 mod simulate;
@@ -65,4 +66,8 @@ pub use exits::{Exit, ExitKind};
 pub use expr::{BinOp, Cond, Expr, Exprs, Kind, Leaf, Scaling};
 pub use facts::Scope;
 pub use loops::{Loop, LoopForest};
+pub use memory::{
+    Access, Assuming, Dependence, Distance, Extent, Independence, Level, Origin, Pattern, Unknown,
+    overlapping_distances,
+};
 pub use report::{Report, report};

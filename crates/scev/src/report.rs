@@ -6,14 +6,15 @@ use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::{Function, Value};
 
-use crate::{Count, Exit, ExitKind, Kind, Loop, LoopForest, NoCount, Scev};
+use crate::memory::MemoryReport;
+use crate::{Cond, Count, Exit, ExitKind, Kind, Loop, LoopForest, NoCount, Scev};
 
 /// What [`report`] returns. Printing it runs the analysis.
 #[derive(Clone, Copy)]
 pub struct Report<'f>(&'f Function);
 
 /// A printable account of `func`, which must pass Cranelift's verifier: each loop's exits and
-/// trip counts, and the recurrences of its values.
+/// trip counts, the recurrences of its values, and its accesses and their dependences.
 pub fn report(func: &Function) -> Report<'_> {
     Report(func)
 }
@@ -43,11 +44,13 @@ impl Display for Report<'_> {
                     .extend(func.dfg.block_params(block).iter().chain(results));
             }
         }
+        let mut memory = MemoryReport::default();
         for (l, values) in loops.loops().zip(values) {
             write_counts(f, &mut scev, l)?;
             values
                 .into_iter()
                 .try_for_each(|value| write_value(f, &mut scev, l, value))?;
+            memory.write(f, &mut scev, l)?;
         }
         Ok(())
     }
@@ -119,16 +122,19 @@ fn show_count(scev: &Scev, count: &Result<Count, NoCount>) -> impl Display {
     fmt::from_fn(move |f| match count {
         Ok(count) => {
             write!(f, "{}", scev.printer().operand(count.backedges, true))?;
-            let mut words = std::iter::once(", assuming").chain(std::iter::repeat(" and"));
-            count
-                .assumptions
-                .iter()
-                .zip(&mut words)
-                .try_for_each(|(&cond, word)| write!(f, "{word} {}", scev.display_cond(cond)))
+            write_assumptions(f, scev, &count.assumptions)
         }
         Err(NoCount::NeverTaken) => write!(f, "never"),
         Err(reason) => write!(f, "none ({reason})"),
     })
+}
+
+pub(crate) fn write_assumptions(f: &mut Formatter, scev: &Scev, conds: &[Cond]) -> fmt::Result {
+    let words = std::iter::once(", assuming").chain(std::iter::repeat(" and"));
+    conds
+        .iter()
+        .zip(words)
+        .try_for_each(|(&cond, word)| write!(f, "{word} {}", scev.display_cond(cond)))
 }
 
 /// Leaves out what is opaque, and literal constants.

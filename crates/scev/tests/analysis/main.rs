@@ -6,6 +6,7 @@ mod folds;
 mod forest;
 mod generate;
 mod hazards;
+mod memory;
 mod oracle;
 mod order;
 mod programs;
