@@ -3,7 +3,7 @@
 use super::{Memory, Proof, Site, same_array};
 use crate::Reason;
 use crate::form::{Affine, Form, Level};
-use clif_scev::{Expr, Exprs};
+use clif_scev::{Expr, Exprs, overlapping_distances};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types;
 
@@ -72,9 +72,7 @@ impl Memory {
                 };
                 let (after_b, after_a) = (b.access.bytes(), a.access.bytes());
                 if let Some(distance) = y.distance(&form.exprs, x) {
-                    if ahead
-                        .map(|d| distance - stride * d)
-                        .any(|gap| -after_b < gap && gap < after_a)
+                    if overlapping_distances(-stride, distance, [after_a, after_b], ahead).is_some()
                     {
                         return Err(a.conflict(b));
                     }

@@ -8,7 +8,7 @@ pub(crate) use overlap::Apart;
 use crate::Reason;
 use crate::form::{Access, Affine, Def, Form, Imm, Item, Level, Node};
 use crate::guard::Guard;
-use clif_scev::{Expr, Kind};
+use clif_scev::{Expr, Kind, Origin};
 use cranelift_codegen::ir::StackSlot;
 use smallvec::SmallVec;
 
@@ -73,12 +73,11 @@ fn slot(form: &Form, addr: Node) -> Option<StackSlot> {
 
 /// Whether regions, stack slots and `readonly` leave it open that the two share a byte.
 pub(crate) fn may_alias(form: &Form, a: &Access, b: &Access) -> bool {
-    fn differ<T: PartialEq>(a: Option<T>, b: Option<T>) -> bool {
-        a.zip(b).is_some_and(|(a, b)| a != b)
-    }
-    !(a.flags.readonly() != b.flags.readonly()
-        || differ(a.flags.alias_region(), b.flags.alias_region())
-        || differ(slot(form, a.addr), slot(form, b.addr)))
+    let origin = |access: &Access| Origin {
+        flags: access.flags,
+        slot: slot(form, access.addr),
+    };
+    origin(a).independence(origin(b)).is_none()
 }
 
 /// Whether `a` and `b` are a constant apart, and share a byte.
