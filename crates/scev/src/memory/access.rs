@@ -7,6 +7,7 @@ use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Stac
 use rustc_hash::FxHashMap;
 
 use super::levels::counted_exits;
+use super::pointers::Pointers;
 use super::premises::Premises;
 use super::{Assuming, MAX_LEVELS, Origin, Unknown};
 use crate::exits::spectre_guard;
@@ -27,8 +28,11 @@ pub struct Access {
     pub bytes: u32,
     /// Its flags, alias region and stack slot.
     pub origin: Origin,
-    /// Its address, or with a stack slot its offset in that. Behind a Spectre guard, this is the
-    /// address where the guard passes.
+    /// A pointer that the root loads from one place which it does not write, such as the base of
+    /// a heap. All loads of that place are named by the first.
+    pub pointer: Option<Value>,
+    /// Its address, less that of any stack slot and less any `pointer`. Behind a Spectre guard,
+    /// this is the address where the guard passes.
     pub pattern: Result<Assuming<Pattern>, Unknown>,
     block: Block,
 }
@@ -78,10 +82,15 @@ impl Scev<'_> {
     /// The answer is not remembered.
     pub fn accesses(&mut self, l: Loop) -> Vec<Access> {
         let (func, mut counts) = (self.func(), Counts::default());
+        let mut pointers = Pointers::new(self, l);
         let blocks = self.loops().blocks(l).iter();
         blocks
             .flat_map(|&block| func.layout.block_insts(block))
-            .filter_map(|inst| self.access(inst, l, &mut counts))
+            .filter_map(|inst| {
+                let access = self.access(inst, l, &mut counts, &pointers)?;
+                pointers.record(self, &access);
+                Some(access)
+            })
             .collect()
     }
 
@@ -95,18 +104,27 @@ impl Scev<'_> {
         Ok(premises.conclude(extent))
     }
 
-    fn access(&mut self, inst: Inst, root: Loop, counts: &mut Counts) -> Option<Access> {
+    fn access(
+        &mut self,
+        inst: Inst,
+        root: Loop,
+        counts: &mut Counts,
+        pointers: &Pointers,
+    ) -> Option<Access> {
         let func = self.func();
         let (dfg, block) = (&func.dfg, func.layout.inst_block(inst)?);
-        let mut pointer = address(func, inst)?;
+        let mut operand = address(func, inst)?;
         if let Some((_, null_if)) = spectre_guard(func, inst) {
-            pointer = dfg.inst_args(dfg.value_def(pointer).inst()?)[1 + usize::from(null_if)];
+            operand = dfg.inst_args(dfg.value_def(operand).inst()?)[1 + usize::from(null_if)];
         }
         let data = &dfg.insts[inst];
-        let e = self.value_at(pointer, block)?;
+        let e = self.value_at(operand, block)?;
         let offset = data.load_store_offset().unwrap_or(0);
         let e = self.exprs.offset(e, offset.into());
         let (slot, e) = self.in_slot(e).map_or((None, e), |(s, e)| (Some(s), e));
+        let (pointer, e) = pointers
+            .split(self, e)
+            .map_or((None, e), |(p, e)| (Some(p), e));
         let mut access = Access {
             inst,
             root,
@@ -117,6 +135,7 @@ impl Scev<'_> {
                 flags: data.memflags_data(dfg)?,
                 slot,
             },
+            pointer,
             pattern: Err(Unknown::NotAffine),
             block,
         };

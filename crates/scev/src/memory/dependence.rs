@@ -51,7 +51,7 @@ impl Scev<'_> {
         let x = a.pattern.as_ref().map_err(|&reason| reason)?;
         let y = b.pattern.as_ref().map_err(|&reason| reason)?;
         let types = [x, y].map(|pattern| premises.exprs().ty(pattern.value.base));
-        if a.origin.slot != b.origin.slot || types[0] != types[1] {
+        if a.origin.slot != b.origin.slot || a.pointer != b.pointer || types[0] != types[1] {
             return Err(Unknown::UnrelatedBases);
         }
         premises.assume_all(&x.assumptions)?;

@@ -7,6 +7,7 @@ mod access;
 mod alias;
 mod dependence;
 mod levels;
+mod pointers;
 mod premises;
 mod report;
 mod rows;

@@ -57,6 +57,9 @@ fn write_access(f: &mut Formatter, scev: &mut Scev, access: &Access) -> fmt::Res
     if let Some(slot) = access.origin.slot {
         write!(f, ", in {slot}")?;
     }
+    if let Some(pointer) = access.pointer {
+        write!(f, ", from {pointer}")?;
+    }
     let pattern = match &access.pattern {
         Ok(pattern) => pattern,
         Err(reason) => return writeln!(f, ", unknown ({reason})"),
