@@ -676,3 +676,15 @@ fn check_rejects_bad_descriptions() {
     let early = run(&["check", "-"], &format!("; param: v0 = 1\n{SUM}"));
     assert_rejected(&early, "<stdin>:1: this line belongs");
 }
+
+#[test]
+fn check_warns_of_missing_descriptions() {
+    let bare = DOUBLE.split_once("; param").unwrap().0;
+    let ran = run(&["check", "-", "--count", "5"], bare);
+    assert!(ran.err.contains("no `; param:` describes"), "{}", ran.err);
+
+    let slot = SUM.replace("{\n", "{\n    ss0 = explicit_slot 8\n");
+    let ran = run(&["check", "-", "--count", "5"], &slot);
+    assert!(ran.err.contains("uses stack slots"), "{}", ran.err);
+    assert_eq!(run(&["check", "-", "--param", "v0 = 0..9"], &slot).err, "");
+}

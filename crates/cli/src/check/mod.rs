@@ -42,6 +42,14 @@ pub fn run(
             eprintln!("warning: {title} accesses memory, but no `; param:` describes a buffer");
         }
         let needed = with_callees(*index, units, &by_name);
+        let has_slots = |&n: &usize| !units[n].func().sized_stack_slots.is_empty();
+        if params.has_free_integers() && needed.iter().any(has_slots) {
+            eprintln!(
+                "warning: {title} uses stack slots; an argument without a range that makes it \
+                 overrun one can crash this command"
+            );
+        }
+        let is_unchanged = |&n: &usize| *units[n].func() == optimized[n].func;
         let job = |functions| Job {
             functions,
             data: data.clone(),
@@ -54,7 +62,7 @@ pub fn run(
         let verdict = catch_panic(|| compare(args, params, jobs, machine)).flatten();
         failed += usize::from(!matches!(verdict, Ok(Verdict::Agree(_))));
         match verdict {
-            Ok(Verdict::Agree(tally)) if *func == optimized[*index].func => {
+            Ok(Verdict::Agree(tally)) if needed.iter().all(is_unchanged) => {
                 writeln!(out, "{title} agrees, and the pass leaves it alone: {tally}")?;
             }
             Ok(Verdict::Agree(tally)) => writeln!(out, "{title} agrees: {tally}")?,
