@@ -10,8 +10,9 @@ const LEAST_GAIN: f32 = 1.6;
 /// A function may have this many such loops planned, and one more for each `PER_GUESS` instructions.
 const GUESSES: usize = 2;
 const PER_GUESS: usize = 1000;
-/// Once so many loops of a function have come to nothing, only [`Grade::Hot`] ones are tried.
-const MAX_MISSES: u32 = 6;
+/// Once so many innermost loops have come to nothing, only [`Grade::Hot`] ones are tried. A nest
+/// that does so costs little, and its inner loops still have their chance.
+const MAX_MISSES: u32 = 3;
 /// With fewer instructions left than this, plans are compact.
 const TIGHT: usize = 1500;
 /// With fewer than this, no plan would fit.
@@ -50,6 +51,7 @@ impl Budget {
     pub fn spend(
         &mut self,
         grade: Grade,
+        is_innermost: bool,
         plan: impl FnOnce() -> Result<Vec<Version>, Reason>,
     ) -> Result<Vec<Version>, Reason> {
         if self.instructions < SPENT {
@@ -68,7 +70,7 @@ impl Budget {
             self.instructions = self.instructions.checked_sub(size).ok_or(Reason::Growth)?;
             Ok(versions)
         });
-        self.misses += u32::from(paid.is_err() && grade != Grade::Hot);
+        self.misses += u32::from(paid.is_err() && is_innermost && grade != Grade::Hot);
         paid
     }
 }

@@ -4,7 +4,7 @@ use crate::budget::{self, Budget};
 use crate::lift::{Context, MAX_INSTRUCTIONS, Paths, SlotContents};
 use crate::plan::{Version, plan};
 use crate::prepare::Prepared;
-use crate::select::Selection;
+use crate::select::{Grade, Selection};
 use crate::ssa::{Structure, close_loops, defining_block, prune_params, unshare_tables};
 use crate::target::Target;
 use crate::{Config, Embedder, Outcome, Reason, Remark, Transform, emit::splice};
@@ -164,6 +164,7 @@ pub(crate) fn run(
         embedder,
         target,
         config,
+        thorough: true,
         unrolled: 0,
     };
     let budget = Budget::new(func, config.effort_at(isa.flags().opt_level()));
@@ -247,7 +248,8 @@ fn plan_all<'a>(
         } else if let (None, Ok(grade)) = (reasons[l], selection.grade(l)) {
             let is_tight = budget.is_tight();
             cx.config = if is_tight { compact } else { config };
-            match budget.spend(grade, || plan(cx, l)) {
+            cx.thorough = grade == Grade::Hot || selection.is_brief(l);
+            match budget.spend(grade, loops.children(l).is_empty(), || plan(cx, l)) {
                 Ok(versions) => {
                     if is_tight || !versions.iter().any(|version| version.fragile) {
                         served.insert(l);

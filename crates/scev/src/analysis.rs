@@ -11,6 +11,7 @@ use std::rc::Rc;
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::{Block, Function, Inst, Value, ValueDef};
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::closed::ClosedForms;
@@ -62,8 +63,8 @@ pub struct Scev<'f> {
     edges: OnceCell<Rc<Edges>>,
     pub(crate) values: Values,
     pub(crate) sites: Sites,
-    /// What is known of the first so many loops.
-    pub(crate) summaries: Vec<Summary>,
+    /// What is known of some loops, and of all whose headers dominate theirs.
+    pub(crate) summaries: FxHashMap<Loop, Summary>,
     pub(crate) closed: ClosedForms,
 }
 
@@ -94,7 +95,7 @@ impl<'f> Scev<'f> {
             edges: OnceCell::new(),
             values: Values::default(),
             sites: Sites::default(),
-            summaries: Vec::new(),
+            summaries: FxHashMap::default(),
             closed: ClosedForms::default(),
         }
     }

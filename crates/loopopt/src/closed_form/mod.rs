@@ -13,7 +13,7 @@ mod body;
 mod plan;
 
 use crate::expand::{Expander, Mark};
-use crate::select::Selection;
+use crate::select::{Grade, Selection};
 use crate::ssa::{defining_block, guard_conditions};
 use crate::{Config, Embedder, Outcome, Reason, Remark, Transform};
 use apply::Output;
@@ -65,10 +65,9 @@ pub(crate) fn close_forms(
     for l in loops.loops() {
         let header = loops.header(l);
         let is_done = round.changed.contains(l) || settled.contains(header);
-        let is_short = selection.grade(l) == Err(Reason::Short);
-        if wanted(l) && !selection.is_barred(l) && !is_short && !is_done {
+        if wanted(l) && selection.may_delete(l) && !is_done {
             let body = Body::new(round.scev, embedder, l, &escapes);
-            let outcomes = round.improve(&body, selection.grade(l).is_ok(), settled);
+            let outcomes = round.improve(&body, selection.grade(l) == Ok(Grade::Hot), settled);
             remarks.extend(outcomes.into_iter().map(|o| Remark::new(func, header, o)));
         }
     }

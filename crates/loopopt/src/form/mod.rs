@@ -69,12 +69,24 @@ struct NodeData {
 }
 
 /// The nodes of one nest. Its expressions have no leaves but symbols, which number nodes.
-#[derive(Default)]
 pub(crate) struct Form {
     pub exprs: Exprs,
     nodes: PrimaryMap<Node, NodeData>,
     index: FxHashMap<(Def, Type), Node>,
     deepest: u32,
+}
+
+impl Default for Form {
+    fn default() -> Form {
+        // Even the smallest loop comes to about this many, and growing to it takes longer.
+        const NODES: usize = 224;
+        Form {
+            exprs: Exprs::with_capacity(NODES),
+            nodes: PrimaryMap::with_capacity(NODES),
+            index: FxHashMap::with_capacity_and_hasher(NODES, Default::default()),
+            deepest: 0,
+        }
+    }
 }
 
 /// Whether values of `ty` can be expressions.

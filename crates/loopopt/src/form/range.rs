@@ -53,11 +53,20 @@ impl Range {
     }
 
     pub fn mul(self, other: Range) -> Range {
+        // The usual case cannot saturate, and takes one instruction.
+        let times = |a: i128, b: i128| match (i64::try_from(a), i64::try_from(b)) {
+            (Ok(a), Ok(b)) => i128::from(a) * i128::from(b),
+            _ => a.saturating_mul(b),
+        };
         let row = |a: i128| {
-            let (p, q) = (a.saturating_mul(other.lo), a.saturating_mul(other.hi));
+            let (p, q) = (times(a, other.lo), times(a, other.hi));
             Range::new(p.min(q), p.max(q))
         };
-        row(self.lo).hull(row(self.hi))
+        if self.lo == self.hi {
+            row(self.lo)
+        } else {
+            row(self.lo).hull(row(self.hi))
+        }
     }
 
     fn neg(self) -> Range {
@@ -87,9 +96,18 @@ impl Range {
 impl Form {
     /// The range of the polynomial `e` over the integers, with each atom read as signed.
     /// `assumed` may know more about an atom.
-    pub fn polynomial_range(&self, e: Expr, assumed: &dyn Fn(Expr) -> Option<Range>) -> Range {
-        let constant = self.exprs.constant_term(e);
-        self.exprs.terms(e).fold(
+    pub fn polynomial_range(&self, e: Expr, assumed: &impl Fn(Expr) -> Option<Range>) -> Range {
+        self.sum_range(self.exprs.constant_term(e), self.exprs.terms(e), assumed)
+    }
+
+    /// The same for a polynomial that is given by its terms.
+    pub fn sum_range(
+        &self,
+        constant: i64,
+        terms: impl Iterator<Item = (i64, Expr)>,
+        assumed: &impl Fn(Expr) -> Option<Range>,
+    ) -> Range {
+        terms.fold(
             Range::new(constant, constant),
             |sum, (coefficient, monomial)| {
                 let atoms = self
@@ -102,9 +120,11 @@ impl Form {
 
     /// The factors of a monomial.
     pub fn atoms(&self, monomial: Expr) -> impl Iterator<Item = Expr> {
-        let product = matches!(self.exprs.kind(monomial), Kind::Product(..));
-        let factors = self.exprs.operands(monomial).filter(move |_| product);
-        factors.chain((!product).then_some(monomial))
+        let (factors, itself) = match self.exprs.kind(monomial) {
+            Kind::Product(factors) => (factors, None),
+            _ => (&[][..], Some(monomial)),
+        };
+        factors.iter().copied().chain(itself)
     }
 
     pub fn atom_range(&self, atom: Expr) -> Range {

@@ -98,12 +98,13 @@ impl Item {
 impl Form {
     /// Calls `f` on each symbol of `e`, with its node.
     pub fn each_symbol(&self, e: Expr, f: &mut impl FnMut(Expr, Node)) {
-        let mut stack: SmallVec<[Expr; 8]> = smallvec![e];
-        while let Some(e) = stack.pop() {
+        let (mut stack, mut next) = (SmallVec::<[Expr; 8]>::new(), Some(e));
+        while let Some(e) = next {
             match self.symbol_node(e) {
                 Some(node) => f(e, node),
-                None => stack.extend(self.exprs.operands(e)),
+                None => self.exprs.kind(e).each_operand(|x| stack.push(x)),
             }
+            next = stack.pop();
         }
     }
 
@@ -122,12 +123,14 @@ impl Form {
     /// Adds to `seen` what `from` is computed from, as far as results, and calls `f` on each
     /// node that is new.
     pub fn reach(&self, from: Node, seen: &mut NodeSet, f: &mut impl FnMut(Node)) {
-        let mut stack: SmallVec<[Node; 16]> = smallvec![from];
-        while let Some(node) = stack.pop() {
-            if seen.insert(node) {
+        let (mut stack, mut next) = (SmallVec::<[Node; 16]>::new(), Some(from));
+        while let Some(node) = next {
+            if !seen.contains(node) {
+                seen.insert(node);
                 f(node);
                 self.each_operand_of(self.def(node), &mut |n| stack.push(n));
             }
+            next = stack.pop();
         }
     }
 

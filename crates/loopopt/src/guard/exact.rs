@@ -3,6 +3,7 @@
 use super::Guard;
 use crate::form::{Affine, Form, Level, Range};
 use clif_scev::{Expr, Kind};
+use cranelift_codegen::ir::types;
 use smallvec::SmallVec;
 
 /// No term of a tested expression exceeds 2^`TERM_BITS`, so that dozens can be added.
@@ -21,11 +22,21 @@ impl Guard {
     }
 
     /// Whether `a <= b` wherever the guard passes.
-    pub(super) fn at_most(&self, form: &mut Form, a: Expr, b: Expr) -> bool {
-        a == b || {
-            let difference = form.exprs.sub(b, a);
-            self.range(form, difference).lo >= 0
-        }
+    pub(super) fn at_most(&self, form: &Form, a: Expr, b: Expr) -> bool {
+        // The terms of `b - a`. Few differences are ever needed again, so none is interned.
+        let x = &form.exprs;
+        debug_assert!(x.ty(a) == types::I64 && x.ty(b) == types::I64);
+        let factor = |e, monomial| x.terms(e).find(|t| t.1 == monomial).map_or(0, |t| t.0);
+        let of_b = x.terms(b).map(|(c, m)| (c.wrapping_sub(factor(a, m)), m));
+        let only_a = x.terms(a).filter(|t| factor(b, t.1) == 0);
+        let terms = of_b.chain(only_a.map(|(c, m)| (c.wrapping_neg(), m)));
+        let constant = x.constant_term(b).wrapping_sub(x.constant_term(a));
+        let assumed = |atom| self.assumed.get(&atom).copied();
+        a == b
+            || form
+                .sum_range(constant, terms.filter(|t| t.0 != 0), &assumed)
+                .lo
+                >= 0
     }
 
     /// Makes the guard test that `atom` is in `range`, whose size is a power of two. An earlier

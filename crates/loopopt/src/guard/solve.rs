@@ -50,10 +50,10 @@ impl Guard {
     }
 
     /// Takes the conditions, without those that another one implies.
-    fn strongest(&mut self, form: &mut Form) -> Vec<Condition> {
+    fn strongest(&mut self, form: &Form) -> Vec<Condition> {
         let mut kept: Vec<Condition> = Vec::new();
         for new in std::mem::take(&mut self.conditions) {
-            let mut implies = |a: &Condition, b: &Condition| {
+            let implies = |a: &Condition, b: &Condition| {
                 a.value.strides == b.value.strides && self.at_most(form, a.value.base, b.value.base)
             };
             if let Some(old) = kept.iter_mut().find(|old| implies(old, &new)) {

@@ -166,7 +166,10 @@ impl Lifter<'_, '_> {
         let Some(expr) = self.cx.scev.expr(value) else {
             return node;
         };
-        let scope = Scope::at(self.cx.loops.header(self.root));
+        let mut scope = Scope::at(self.cx.loops.header(self.root));
+        if !self.cx.thorough {
+            scope = scope.without_counts();
+        }
         match self.cx.scev.signed_range(expr, &scope) {
             (lo, hi) if lo == hi => return self.nest.form.int(ty, lo),
             (lo, hi) if lo < hi => self.nest.form.narrow(node, Range::new(lo, hi)),

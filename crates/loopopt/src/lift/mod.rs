@@ -49,6 +49,8 @@ pub(crate) struct Context<'a> {
     pub embedder: &'a dyn Embedder,
     pub target: &'a Target,
     pub config: &'a Config,
+    /// Whether to ask for the trip counts of the root and of the loops before it, which is dear.
+    pub thorough: bool,
     /// The most iterations of an inner loop that a lift has unrolled, whether or not it succeeded.
     pub unrolled: u64,
 }

@@ -47,9 +47,8 @@ pub(crate) struct Version {
 /// The fast loops for the nest at `root`, in the order in which they run.
 pub(crate) fn plan(cx: &mut Context, root: Loop) -> Result<Vec<Version>, Reason> {
     let unrolls = cx.config.allows(Transform::FullUnroll);
-    let trips = cx
-        .constant_trips(root)
-        .filter(|&trips| unrolls && trips <= MAX_UNROLLED_ROOT);
+    let trips = (unrolls && cx.thorough).then(|| cx.constant_trips(root));
+    let trips = trips.flatten().filter(|&trips| trips <= MAX_UNROLLED_ROOT);
     let options = Options {
         unroll_inner: if unrolls { MAX_UNROLLED_INNER } else { 0 },
         ..Options::default()

@@ -6,6 +6,8 @@
 
 mod rules;
 mod survey;
+#[cfg(test)]
+mod tests;
 mod trips;
 mod weight;
 
@@ -15,7 +17,12 @@ use clif_scev::Loop;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Function};
 use rules::Evidence;
-use trips::Subject;
+use trips::{Subject, Trips};
+
+/// No loop that is guessed to run more iterations than this is unrolled in full.
+const BRIEF: u64 = 32;
+/// In a function with more loops than this, only those that matter are deleted.
+const FEW_LOOPS: usize = 8;
 
 /// Whether some branch leads to its own block or an earlier one, as one does in every loop.
 pub(crate) fn branches_back(func: &Function) -> bool {
@@ -53,6 +60,8 @@ pub(crate) enum Grade {
 /// The verdict on each loop of a function, for as long as its [`Structure`] holds.
 pub(crate) struct Selection {
     grades: SecondaryMap<Loop, Result<Grade, Reason>>,
+    has_few_loops: bool,
+    owns: SecondaryMap<Loop, survey::Own>,
     nests: SecondaryMap<Loop, weight::Nest>,
 }
 
@@ -86,7 +95,12 @@ impl Selection {
                 evidence.grade(Subject { func, structure, l }, around)
             };
         }
-        let mut selection = Selection { grades, nests };
+        let mut selection = Selection {
+            grades,
+            has_few_loops: loops.loops().len() <= FEW_LOOPS,
+            owns,
+            nests,
+        };
         for l in loops.loops().rev() {
             if let Some(parent) = loops.parent(l).filter(|_| selection.is_barred(l)) {
                 selection.grades[parent] = selection.grades[l];
@@ -103,6 +117,21 @@ impl Selection {
     /// Whether the user or the embedder forbids any change to `l`, or to a loop inside it.
     pub fn is_barred(&self, l: Loop) -> bool {
         matches!(self.grades[l], Err(Reason::Skipped | Reason::Limit))
+    }
+
+    /// Whether it is worth asking if `l` can go altogether. That gains more than any fast loop, so
+    /// it needs less evidence, but it takes the trip counts of all the loops above `l`.
+    pub fn may_delete(&self, l: Loop) -> bool {
+        match self.grades[l] {
+            Ok(_) => true,
+            Err(Reason::Minor | Reason::NoCountedExit | Reason::Cold) => self.has_few_loops,
+            Err(_) => false,
+        }
+    }
+
+    /// Whether `l` seems to have a constant count that is small enough to unroll.
+    pub fn is_brief(&self, l: Loop) -> bool {
+        matches!(self.owns[l].trips, Some(Trips::About(trips)) if trips <= BRIEF)
     }
 
     /// The instructions that `l` is taken to run in one call. A parent's is at least its child's.

@@ -13,14 +13,17 @@ const KERNEL_INSTRUCTIONS: u32 = 400;
 const KERNEL_LOOPS: usize = 3;
 /// A nest is long if it is taken to run this many innermost iterations.
 const LONG: f32 = 256.0;
-/// The share of a function's time that is nearly all of it, most of it, and worth a look.
+/// Shares of a function's time.
 const ALL: f32 = 0.9;
 const MOST: f32 = 0.5;
-const SOME: f32 = 0.02;
+const SOME: f32 = 0.08;
+const LITTLE: f32 = 0.02;
 /// A loop with no other evidence than its share runs at least so many iterations, and holds at
 /// most so many instructions.
 const BRIEF: f32 = 16.0;
 const LIKELY_INSTRUCTIONS: u32 = 160;
+/// A loop that moves by this much is widened by hand, and others beside it serve short lengths.
+const BLOCK: u64 = 16;
 /// The most instructions in a loop that data can end.
 const SEARCH_INSTRUCTIONS: u32 = 80;
 
@@ -71,47 +74,53 @@ impl<'a> Evidence<'a> {
         let share = nest.weight / self.weight;
         let is_deep = nest.height > 2 || nest.height == 2 && nest.products;
         if own.trips == Some(Trips::Remainder) {
-            Err(Reason::Short)
+            return Err(Reason::Short);
         } else if own.is_counted() && nest.floats && !nest.calls {
-            Ok(Grade::Hot)
-        } else if nest.is_plain() && nest.iterations >= LONG && (is_deep || !nest.tangled) {
-            Ok(if nest.products {
+            return Ok(Grade::Hot);
+        } else if nest.is_plain() && around == Some(Grade::Hot) {
+            // The loop around it may get no plan, or one whose guard fails.
+            return Ok(Grade::Hot);
+        } else if nest.is_plain() && nest.iterations >= LONG && is_deep {
+            return Ok(if nest.products {
                 Grade::Hot
             } else {
                 Grade::Long
-            })
-        } else if let Some(grade) = around.filter(|_| nest.is_plain()) {
-            // The loop around it may get no plan, or one whose guard fails.
-            Ok(grade)
-        } else if nest.tangled {
-            Err(Reason::Short)
+            });
+        } else if nest.tangled && around != Some(Grade::Long) {
+            return Err(Reason::Short);
         } else if !own.is_counted() && !own.checks && !is_search(subject, own, nest) {
-            Err(Reason::NoCountedExit)
+            return Err(Reason::NoCountedExit);
         } else if own.searches && own.instructions > SEARCH_INSTRUCTIONS {
-            Err(Reason::Short)
-        } else if self.is_kernel && share >= if nest.irregular { MOST / 2.0 } else { SOME }
-            || self.is_leaf && share >= ALL && nest.is_plain()
-        {
-            Ok(Grade::Hot)
-        } else if nest.iterations < BRIEF && !own.searches
-            || nest.instructions > LIKELY_INSTRUCTIONS
-        {
-            Err(Reason::Minor)
-        } else if share >= MOST
-            && nest.height == 1
-            && (nest.is_plain() || own.forks <= 1 && own.is_counted())
-            || share >= SOME && self.is_mostly_plain && nest.is_plain()
-        {
-            (!subject.scatters())
-                .then_some(Grade::Likely)
-                .ok_or(Reason::Unprofitable)
-        } else {
-            Err(Reason::Minor)
+            return Err(Reason::Short);
         }
+        let kernel_share = if nest.irregular { MOST / 2.0 } else { LITTLE };
+        let is_all = self.is_leaf && share >= ALL && nest.is_plain();
+        if self.is_kernel && share >= kernel_share || is_all {
+            Ok(Grade::Hot)
+        } else if nest.is_plain() && (nest.iterations >= LONG || around == Some(Grade::Long)) {
+            let gains = share >= MOST || (share >= LITTLE || nest.height > 1) && subject.streams();
+            gains.then_some(Grade::Long).ok_or(Reason::Minor)
+        } else {
+            let is_likely = self.is_likely(subject, own, nest) && subject.streams();
+            is_likely.then_some(Grade::Likely).ok_or(Reason::Minor)
+        }
+    }
+
+    /// Whether a small loop takes most of its function's time, alone or with others like it.
+    fn is_likely(&self, subject: Subject, own: &Own, nest: &Nest) -> bool {
+        let share = nest.weight / self.weight;
+        let is_small = nest.instructions <= LIKELY_INSTRUCTIONS && own.forks <= 1;
+        let is_brief = nest.iterations < BRIEF && !own.searches;
+        let alone = share >= MOST && own.is_counted() && nest.height == 1;
+        let together = share >= SOME
+            && self.is_mostly_plain
+            && nest.is_plain()
+            && (nest.height > 1 || subject.least_step().is_none_or(|step| step < BLOCK));
+        is_small && !is_brief && (alone || together)
     }
 }
 
 /// Whether a loop without a count could read ahead in vectors, as `strlen` does.
 fn is_search(subject: Subject, own: &Own, nest: &Nest) -> bool {
-    !own.stores && own.forks == 0 && nest.height == 1 && subject.has_counter()
+    !own.stores && own.forks == 0 && nest.height == 1 && subject.least_step().is_some()
 }

@@ -97,7 +97,8 @@ pub(super) fn survey(func: &Function, structure: &Structure) -> (SecondaryMap<Lo
         own.forks += stays.saturating_sub(1);
         own.checks |= fails;
         own.exits += u32::from(leaves);
-        if leaves && own.exits <= MAX_EXITS && own.certain_call.is_none() {
+        let is_settled = own.certain_call.is_some() || own.searches && own.is_counted();
+        if leaves && own.exits <= MAX_EXITS && !is_settled {
             let trips = Subject { func, structure, l }.trips(branch);
             own.searches |= trips == Trips::Data;
             own.trips = Some(own.trips.map_or(trips, |other| other.min(trips)));

@@ -9,6 +9,8 @@ use smallvec::{SmallVec, smallvec};
 
 /// A test that is computed from more values of its loop than this is taken to depend on data.
 const MAX_SLICE: usize = 32;
+/// Only so many instructions of a nest are searched for addresses.
+const MAX_INSTRUCTIONS: usize = 400;
 /// What is masked with at most this is the remainder of a loop that its producer unrolled.
 const MAX_REMAINDER: u64 = 7;
 
@@ -65,20 +67,27 @@ impl Subject<'_> {
             .unwrap_or(Trips::Counted)
     }
 
-    /// Whether some parameter of the header moves by a constant in each iteration.
-    pub fn has_counter(self) -> bool {
-        let params = self.func.dfg.block_params(self.header());
-        params.iter().any(|&param| self.step(param).is_some())
+    /// The least constant by which a parameter of the header moves in each iteration.
+    pub fn least_step(self) -> Option<u64> {
+        let params = self.func.dfg.block_params(self.header()).iter();
+        params
+            .filter_map(|&p| self.step(p))
+            .map(i64::unsigned_abs)
+            .min()
     }
 
-    /// Whether the loop stores at addresses that do not move in steps, which no vector can do.
-    pub fn scatters(self) -> bool {
+    /// Whether all addresses in the nest move in steps, as vectors need them to.
+    pub fn streams(self) -> bool {
         let (dfg, blocks) = (&self.func.dfg, self.structure.loops.blocks(self.l));
-        let mut insts = blocks.iter().flat_map(|&b| self.func.layout.block_insts(b));
-        insts.any(|inst| match dfg.insts[inst] {
-            InstructionData::Store { args, .. } => self.is_erratic(args[1], &[Opcode::Band]),
-            _ => false,
-        })
+        let insts = blocks.iter().flat_map(|&b| self.func.layout.block_insts(b));
+        let mut addresses = insts
+            .take(MAX_INSTRUCTIONS)
+            .filter_map(|inst| match dfg.insts[inst] {
+                InstructionData::Load { arg, .. }
+                | InstructionData::Store { args: [_, arg], .. } => Some(arg),
+                _ => None,
+            });
+        !addresses.any(|address| self.is_erratic(address, &[Opcode::Band]))
     }
 
     fn header(self) -> Block {

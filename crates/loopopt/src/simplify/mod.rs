@@ -11,7 +11,7 @@ mod checks;
 mod trees;
 mod values;
 
-use crate::select::Selection;
+use crate::select::{Grade, Selection};
 use crate::ssa::{Structure, clean, guard_conditions, is_light};
 use crate::{Outcome, Remark, Transform};
 use checks::Checks;
@@ -93,7 +93,7 @@ fn owners(scev: &Scev, selection: &Selection) -> SecondaryMap<Block, Option<Loop
     let above = |block| successors(Some(block), |&b| domtree.idom(b)).take(SURROUNDINGS + 1);
     let is_wanted = |&l: &Loop| {
         loops.children(l).is_empty()
-            && selection.grade(l).is_ok()
+            && selection.grade(l) == Ok(Grade::Hot)
             && is_light(func, loops.blocks(l), MAX_LOOP_INSTS)
     };
     let mut owners = SecondaryMap::with_capacity(func.dfg.num_blocks());

@@ -11,7 +11,6 @@ mod solver;
 use std::fmt;
 use std::iter::successors;
 
-use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::types::{I8, I32};
 use cranelift_codegen::ir::{Block, InstructionData, Opcode, Value};
 use rustc_hash::FxHashMap;
@@ -19,7 +18,7 @@ use smallvec::SmallVec;
 
 use crate::facts::Induction;
 use crate::simulate::MAX_ITERATIONS;
-use crate::{Cond, Exit, ExitKind, Expr, Exprs, Loop, Scev, Scope};
+use crate::{Cond, Exit, ExitKind, Expr, Exprs, Loop, Scev};
 use solver::Solver;
 
 /// The most exits of one loop whose counts bound its iteration number.
@@ -211,8 +210,8 @@ impl Scev<'_> {
 
     /// A constant bound on the back edges that `l` takes, with no assumptions.
     pub fn max_backedges(&mut self, l: Loop) -> Option<u64> {
-        self.summarize(l.index() + 1);
-        self.summaries[l.index()].max.map(|(max, _)| max)
+        self.summarize(l);
+        self.summaries[&l].max.map(|(max, _)| max)
     }
 
     /// Whether `l` and the loops in it are proved to end, by a branch or a trap, provided that
@@ -231,11 +230,15 @@ impl Scev<'_> {
         })
     }
 
-    /// Summarises the first `count` loops. Each reads only earlier summaries, so a long row or a
-    /// deep nest of loops takes no recursion.
-    pub(crate) fn summarize(&mut self, count: usize) {
-        while self.summaries.len() < count {
-            let l = Loop::new(self.summaries.len());
+    /// Summarises `last` and the loops above it, from the top. Each reads only the summaries above
+    /// it, so a long row or a deep nest of loops takes no recursion.
+    pub(crate) fn summarize(&mut self, last: Loop) {
+        let (mut missing, mut next) = (Vec::new(), Some(last));
+        while let Some(l) = next.filter(|l| !self.summaries.contains_key(l)) {
+            missing.push(l);
+            next = self.loop_above(l);
+        }
+        for l in missing.into_iter().rev() {
             let mut exits = Vec::new();
             let last_common = self.last_common_block(l);
             for block in self.own_dominators(l, last_common) {
@@ -266,20 +269,20 @@ impl Scev<'_> {
                 summary.inductions.truncate(solver::MAX_INDUCTIONS);
                 summary.outcomes.insert(exit, outcome);
             }
-            self.summaries.push(summary);
+            self.summaries.insert(l, summary);
         }
     }
 
     /// What is known of `exit` without closed forms.
     pub(crate) fn outcome(&mut self, l: Loop, exit: Exit) -> Outcome {
-        self.summarize(l.index() + 1);
-        if let Some(outcome) = self.summaries[l.index()].outcomes.get(&exit) {
+        self.summarize(l);
+        if let Some(outcome) = self.summaries[&l].outcomes.get(&exit) {
             return outcome.clone();
         }
         if self
             .cx
             .domtree
-            .block_dominates(exit.block, self.summaries[l.index()].last_common)
+            .block_dominates(exit.block, self.summaries[&l].last_common)
         {
             self.solve_exit(l, exit).0
         } else {
@@ -289,7 +292,7 @@ impl Scev<'_> {
 
     /// The first iteration of `l` on which `stay` fails.
     pub(crate) fn first_failure(&mut self, l: Loop, stay: Cond) -> (Outcome, Vec<Induction>) {
-        let knowledge = self.knowledge_below(&Scope::at(self.cx.loops.header(l)), l.index());
+        let knowledge = self.knowledge_before(l);
         Solver::run(knowledge, l, stay)
     }
 

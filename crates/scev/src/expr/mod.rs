@@ -160,8 +160,18 @@ impl Exprs {
         Self::default()
     }
 
+    /// An empty arena with room for about `nodes` expressions.
+    pub fn with_capacity(nodes: usize) -> Self {
+        Self {
+            nodes: PrimaryMap::with_capacity(nodes),
+            terms: Vec::with_capacity(nodes),
+            factors: Vec::new(),
+            table: FxHashMap::with_capacity_and_hasher(nodes, Default::default()),
+        }
+    }
+
     /// The top node of `e`.
-    #[inline]
+    #[inline(always)]
     pub fn kind(&self, e: Expr) -> Kind<'_> {
         match self.nodes[e].stored {
             Stored::Plain(kind) => kind,
@@ -216,7 +226,9 @@ impl Exprs {
 
     /// The direct children of `e`. Those of a sum are its monomials.
     pub fn operands(&self, e: Expr) -> impl Iterator<Item = Expr> + use<> {
-        operands_of(self.kind(e)).into_iter()
+        let mut operands = SmallVec::<[Expr; 8]>::new();
+        self.kind(e).each_operand(|operand| operands.push(operand));
+        operands.into_iter()
     }
 
     /// How many low bits the structure of `e` shows to be zero.
@@ -303,13 +315,13 @@ impl Exprs {
         if matches!(kind, Kind::Sum { terms, .. } if terms.len() > MAX_TERMS) {
             node.size = u16::MAX;
         }
-        for operand in operands_of(kind) {
+        kind.each_operand(|operand| {
             let operand = &self.nodes[operand];
             node.size = node.size.saturating_add(operand.size);
             node.depth = node.depth.max(operand.depth.saturating_add(1));
             node.can_trap |= operand.can_trap;
             node.has_iteration |= operand.has_iteration;
-        }
+        });
         let e = self.nodes.push(node);
         self.table.insert(key, e);
         e
@@ -345,9 +357,7 @@ impl Exprs {
             Kind::Const(c) => (14, c),
         };
         (scramble(detail as u64), ty.bits()).hash(&mut hasher);
-        for operand in operands_of(kind) {
-            hasher.write_u64(scramble(self.nodes[operand].key));
-        }
+        kind.each_operand(|operand| hasher.write_u64(scramble(self.nodes[operand].key)));
         class << 60 | scramble(hasher.finish()) >> 4
     }
 
@@ -411,27 +421,31 @@ impl Exprs {
     }
 }
 
-fn operands_of(kind: Kind) -> SmallVec<[Expr; 8]> {
-    let list = SmallVec::from_slice;
-    match kind {
-        Kind::Const(_) | Kind::Value(_) | Kind::Symbol(_) | Kind::Iteration(_) => SmallVec::new(),
-        Kind::Sum { terms, .. } => terms.iter().map(|term| term.1).collect(),
-        Kind::Product(factors) => list(factors),
-        Kind::Zext(x)
-        | Kind::Sext(x)
-        | Kind::Trunc(x)
-        | Kind::Clz(x)
-        | Kind::Ctz(x)
-        | Kind::Choose(x, _) => list(&[x]),
-        Kind::Binary(_, a, b) => list(&[a, b]),
-        Kind::Select {
-            cond,
-            then,
-            otherwise,
-        } => list(&[cond.lhs, cond.rhs, then, otherwise]),
-        Kind::Geometric {
-            start, by, times, ..
-        } => list(&[start, by, times]),
+impl Kind<'_> {
+    /// Calls `f` on each of [`Exprs::operands`], without collecting them.
+    #[inline]
+    pub fn each_operand(self, f: impl FnMut(Expr)) {
+        let list: &[Expr] = match self {
+            Kind::Const(_) | Kind::Value(_) | Kind::Symbol(_) | Kind::Iteration(_) => &[],
+            Kind::Sum { terms, .. } => return terms.iter().map(|term| term.1).for_each(f),
+            Kind::Product(factors) => factors,
+            Kind::Zext(x)
+            | Kind::Sext(x)
+            | Kind::Trunc(x)
+            | Kind::Clz(x)
+            | Kind::Ctz(x)
+            | Kind::Choose(x, _) => &[x],
+            Kind::Binary(_, a, b) => &[a, b],
+            Kind::Select {
+                cond,
+                then,
+                otherwise,
+            } => &[cond.lhs, cond.rhs, then, otherwise],
+            Kind::Geometric {
+                start, by, times, ..
+            } => &[start, by, times],
+        };
+        list.iter().copied().for_each(f);
     }
 }
 

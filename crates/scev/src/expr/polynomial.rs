@@ -63,10 +63,15 @@ impl Exprs {
     /// `a + c`.
     pub fn offset(&mut self, a: Expr, c: i64) -> Expr {
         if c == 0 {
-            a
-        } else {
-            self.sum(self.ty(a), c, [(1, a)])
+            return a;
         }
+        let (ty, constant) = (self.ty(a), self.constant_term(a).wrapping_add(c));
+        let terms = match self.kind(a) {
+            Kind::Const(_) => Terms::new(),
+            Kind::Sum { terms, .. } => Terms::from_slice(terms),
+            _ => Terms::from_slice(&[(1, a)]),
+        };
+        self.canonical(ty, constant, &terms)
     }
 
     /// `constant + Σ coefficient * expression`, for any expressions of type `ty`.
@@ -122,6 +127,7 @@ impl Exprs {
     }
 
     /// The constant term of `e`, sign-extended.
+    #[inline]
     pub fn constant_term(&self, e: Expr) -> i64 {
         match self.kind(e) {
             Kind::Const(constant) | Kind::Sum { constant, .. } => constant,
@@ -137,6 +143,7 @@ impl Exprs {
     }
 
     /// The terms of any `e` but the constant one, as (coefficient, monomial).
+    #[inline]
     pub fn terms(&self, e: Expr) -> impl Iterator<Item = (i64, Expr)> + '_ {
         let (many, one) = match self.kind(e) {
             Kind::Const(_) => (&[][..], None),
@@ -196,11 +203,18 @@ impl Exprs {
                 alike
             });
         }
-        terms.retain(|term| {
-            term.0 = int::wrap(ty, term.0);
-            term.0 != 0
-        });
-        match (int::wrap(ty, constant), &terms[..]) {
+        terms
+            .iter_mut()
+            .for_each(|term| term.0 = int::wrap(ty, term.0));
+        if terms.iter().any(|term| term.0 == 0) {
+            terms.retain(|term| term.0 != 0);
+        }
+        self.canonical(ty, constant, &terms)
+    }
+
+    /// The sum of `constant` and `terms`, which are as a [`Kind::Sum`] holds them.
+    fn canonical(&mut self, ty: Type, constant: i64, terms: &[(i64, Expr)]) -> Expr {
+        match (int::wrap(ty, constant), terms) {
             (constant, []) => self.constant(ty, constant),
             (0, &[(1, monomial)]) => monomial,
             (constant, terms) => self.sum_node(ty, constant, terms),
@@ -208,6 +222,11 @@ impl Exprs {
     }
 
     fn add_scaled(&mut self, a: Expr, scale: i64, b: Expr) -> Expr {
-        self.sum(self.ty(a), 0, [(1, a), (scale, b)])
+        debug_assert_eq!(self.ty(a), self.ty(b));
+        match (self.as_const(a), self.as_const(b)) {
+            (_, Some(c)) => self.offset(a, c.wrapping_mul(scale)),
+            (Some(c), _) if scale == 1 => self.offset(b, c),
+            _ => self.sum(self.ty(a), 0, [(1, a), (scale, b)]),
+        }
     }
 }

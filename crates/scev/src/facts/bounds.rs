@@ -1,6 +1,5 @@
 //! The range of an expression: from its structure, narrowed by the facts about each part.
 
-use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Opcode, Type, Value};
 use smallvec::SmallVec;
@@ -126,7 +125,7 @@ impl Knowledge<'_> {
             Kind::Const(_) | Kind::Symbol(_) => return None,
             Kind::Value(value) => self.opaque_bounds(ty, value)?,
             Kind::Iteration(l) => {
-                let (max, block) = self.summaries.get(l.index())?.max?;
+                let (max, block) = self.summary(l)?.max?;
                 (
                     0,
                     max.saturating_sub(self.has_passed(l, block).into()).into(),

@@ -33,6 +33,7 @@ pub struct Scope {
     block: Block,
     before: Option<Inst>,
     assumptions: SmallVec<[Cond; 2]>,
+    counts: bool,
 }
 
 impl Scope {
@@ -42,6 +43,7 @@ impl Scope {
             block,
             before: None,
             assumptions: SmallVec::new(),
+            counts: true,
         }
     }
 
@@ -51,6 +53,12 @@ impl Scope {
             before: Some(inst),
             ..Self::at(block)
         }
+    }
+
+    /// This scope without what trip counts add. Answers are weaker, and no loop is analysed for them.
+    pub fn without_counts(mut self) -> Self {
+        self.counts = false;
+        self
     }
 
     /// This scope, where `assumptions` hold too.
@@ -103,19 +111,32 @@ impl Scev<'_> {
     }
 
     pub(crate) fn knowledge(&mut self, scope: &Scope) -> Knowledge<'_> {
-        self.knowledge_below(scope, usize::MAX)
+        self.knowledge_from(scope, |_, last| last.filter(|_| scope.counts))
     }
 
-    /// What is known in `scope` without the trip counts of the loops numbered `horizon` and up.
-    pub(crate) fn knowledge_below(&mut self, scope: &Scope, horizon: usize) -> Knowledge<'_> {
-        let (facts, dominating, loops_before) = self.collect_facts(scope);
-        let horizon = horizon.min(loops_before);
-        self.summarize(horizon);
-        let summaries = &self.summaries[..horizon];
+    /// What is known at the header of `l` without its own trip count.
+    pub(crate) fn knowledge_before(&mut self, l: Loop) -> Knowledge<'_> {
+        let scope = Scope::at(self.cx.loops.header(l));
+        self.knowledge_from(&scope, |scev, _| scev.loop_above(l))
+    }
+
+    /// What is known in `scope`. Given the nearest loop above it, `horizon` says which is the last
+    /// whose trip count may be used.
+    fn knowledge_from(
+        &mut self,
+        scope: &Scope,
+        horizon: impl FnOnce(&mut Self, Option<Loop>) -> Option<Loop>,
+    ) -> Knowledge<'_> {
+        let (facts, dominating, last) = self.collect_facts(scope);
+        let horizon = horizon(self, last);
+        if let Some(l) = horizon {
+            self.summarize(l);
+        }
         let mut knowledge = Knowledge {
             exprs: &mut self.exprs,
             cx: self.cx,
-            summaries,
+            summaries: &self.summaries,
+            horizon,
             block: scope.block,
             facts,
             monotonic: Vec::new(),
@@ -125,11 +146,10 @@ impl Scev<'_> {
         for &cond in &scope.assumptions {
             knowledge.assume(cond);
         }
-        for induction in dominating
-            .iter()
-            .filter_map(|&l| summaries.get(l.as_u32() as usize))
-            .flat_map(|s| &s.inductions)
-        {
+        let summaries: SmallVec<[_; 4]> = (dominating.iter())
+            .filter_map(|&l| knowledge.summary(l))
+            .collect();
+        for induction in summaries.into_iter().flat_map(|s| &s.inductions) {
             if induction
                 .assumptions
                 .iter()
@@ -204,7 +224,9 @@ impl Fact {
 pub(crate) struct Knowledge<'a> {
     pub exprs: &'a mut Exprs,
     pub cx: Graph<'a>,
-    summaries: &'a [Summary],
+    summaries: &'a FxHashMap<Loop, Summary>,
+    /// Only this loop and those above it count, whichever others earlier questions summarised.
+    horizon: Option<Loop>,
     block: Block,
     facts: Vec<Fact>,
     /// Recurrences that do not wrap, and whether that is as signed.
@@ -214,7 +236,13 @@ pub(crate) struct Knowledge<'a> {
     fuel: u32,
 }
 
-impl Knowledge<'_> {
+impl<'a> Knowledge<'a> {
+    fn summary(&self, l: Loop) -> Option<&'a Summary> {
+        let (loops, domtree) = (self.cx.loops, self.cx.domtree);
+        let is_above = domtree.block_dominates(loops.header(l), loops.header(self.horizon?));
+        self.summaries.get(&l).filter(|_| is_above)
+    }
+
     pub fn assume(&mut self, cond: Cond) {
         self.ranges.clear();
         Fact::add(self.exprs, cond, &mut self.facts);

@@ -1,6 +1,5 @@
 //! The folds that need facts, and the proofs that a recurrence does not wrap.
 
-use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::Type;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
@@ -153,7 +152,7 @@ impl Knowledge<'_> {
         })?;
         // An iteration that is past an exit shows that its count is not 0, which bounds the start.
         let mark = self.mark();
-        for &(count, block) in self.summaries.get(l.index()).iter().flat_map(|s| &s.counts) {
+        for &(count, block) in self.summary(l).iter().flat_map(|s| &s.counts) {
             if self.exprs.has_iteration(affine.start) && self.has_passed(l, block) {
                 let runs = self.exprs.truth(count);
                 self.assume(runs);
@@ -201,7 +200,7 @@ impl Knowledge<'_> {
 
     /// Whether a count of `l` shows that its iteration number is at most `last`.
     fn ends_by(&mut self, l: Loop, last: Expr) -> bool {
-        let Some(summary) = self.summaries.get(l.index()) else {
+        let Some(summary) = self.summary(l) else {
             return false;
         };
         summary.counts.iter().any(|&(count, block)| {

@@ -42,8 +42,8 @@ struct BlockSites {
     entry: Option<SiteId>,
     /// The sites of the block's own traps, which have consecutive numbers.
     traps: (usize, usize),
-    /// One more than the number of the last loop whose header dominates the block.
-    loops_before: usize,
+    /// The nearest loop whose header dominates the block.
+    last_loop: Option<Loop>,
 }
 
 impl BlockSites {
@@ -75,11 +75,11 @@ impl Sites {
 
 impl Scev<'_> {
     /// The facts from the nearest branches and traps above `scope`, the nearest loops above it,
-    /// and a bound on the numbers of all loops above it.
+    /// and the very nearest even if it is beyond those.
     pub(super) fn collect_facts(
         &mut self,
         scope: &Scope,
-    ) -> (Vec<Fact>, SmallVec<[Loop; 4]>, usize) {
+    ) -> (Vec<Fact>, SmallVec<[Loop; 4]>, Option<Loop>) {
         let block = self.block_sites(scope.block);
         let layout = &self.cx.func.layout;
         let traps = &self.sites.sites.values().as_slice()[block.traps.0..block.traps.1];
@@ -104,7 +104,13 @@ impl Scev<'_> {
             }
             next = self.sites.sites[id].above;
         }
-        (facts, loops, block.loops_before)
+        (facts, loops, block.last_loop)
+    }
+
+    /// The nearest other loop whose header dominates that of `l`.
+    pub(crate) fn loop_above(&mut self, l: Loop) -> Option<Loop> {
+        let above = self.cx.domtree.idom(self.cx.loops.header(l))?;
+        self.block_sites(above).last_loop
     }
 
     fn site_facts(&mut self, id: SiteId) -> Range<usize> {
@@ -147,7 +153,7 @@ impl Scev<'_> {
             }
             if let Some(l) = self.cx.loops.headed_by(block) {
                 last = self.sites.push(Source::Header(l), last);
-                sites.loops_before = l.index() + 1;
+                sites.last_loop = Some(l);
             }
             (sites.entry, sites.traps.0) = (last, self.sites.sites.len());
             for inst in func

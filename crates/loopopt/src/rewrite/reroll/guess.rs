@@ -4,6 +4,7 @@
 //! on. A value does if all that it stands on does.
 
 use super::equal::terms;
+use super::rebuild::fraction;
 use super::verify::stores;
 use super::{Rebuild, Rolled, multiple};
 use crate::form::{Def, Form, Item, Level, Loop, Merge, Node, NodeSet, Phi, each_item};
@@ -43,14 +44,21 @@ impl Stream {
         let Def::Affine(a) = form.def(node).clone() else {
             return false;
         };
-        let t = multiple(form, self.level, self.copies);
-        a.stride(self.level).is_some()
-            && (1..self.copies).all(|n| {
-                let t = t.offset(&mut form.exprs, n);
-                let later = a.at_fraction(&mut form.exprs, self.level, &t, self.copies);
-                let is_here = |later| self.nodes.iter().any(|&n| *form.def(n) == later);
-                later.map(Def::Affine).is_some_and(is_here)
-            })
+        let Some(stride) = a
+            .stride(self.level)
+            .filter(|_| self.nodes.len() as i64 >= self.copies)
+        else {
+            return false;
+        };
+        let Some(step) = fraction(&mut form.exprs, stride, self.copies) else {
+            return false;
+        };
+        let mut later = a;
+        (1..self.copies).all(|_| {
+            later.base = form.exprs.add(later.base, step);
+            let is_later = |&n: &Node| matches!(form.def(n), Def::Affine(a) if *a == later);
+            self.nodes.iter().any(is_later)
+        })
     }
 
     fn is_late(&self, form: &mut Form, node: Node) -> bool {
