@@ -137,6 +137,9 @@ impl Lifter<'_, '_> {
                     let cond = self.value(arg);
                     return self.branch(walk, inst, self.nest.form.condition(cond), blocks, items);
                 }
+                InstructionData::BranchTable { arg, table, .. } => {
+                    return self.fuse_table(walk, inst, (arg, table), items).map(Ok);
+                }
                 _ => self.instruction(inst, items)?,
             }
         }
@@ -151,6 +154,11 @@ impl Lifter<'_, '_> {
                 .filter_map(|arg| Some(self.value(arg.as_value()?)))
                 .collect(),
         )
+    }
+
+    /// Whether a branch to `target` stays on the hot paths of `l`.
+    pub(super) fn stays(&self, l: Loop, target: Block) -> bool {
+        self.kind(l, target) == Ok(Kind::Stay)
     }
 
     fn kind(&self, l: Loop, target: Block) -> Result<Kind, Reason> {

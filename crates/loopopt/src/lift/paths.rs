@@ -56,7 +56,7 @@ impl Paths {
                     place.obstacle = func
                         .layout
                         .block_insts(block)
-                        .find(|&inst| !is_supported(func, inst));
+                        .find(|&inst| !is_supported(func, inst, !loops.children(l).is_empty()));
                     if place.obstacle.is_none() && !func.layout.is_cold(block) {
                         successors.extend(cfg.succ_iter(block));
                     }
@@ -136,8 +136,8 @@ impl Paths {
     }
 }
 
-/// Whether the form can hold `inst`.
-fn is_supported(func: &Function, inst: Inst) -> bool {
+/// Whether the form can hold `inst`, of a loop that `has_loops` in it or not.
+fn is_supported(func: &Function, inst: Inst, has_loops: bool) -> bool {
     let dfg = &func.dfg;
     let mut values = dfg.inst_args(inst).iter().chain(dfg.inst_results(inst));
     if func.debug_tags.has(inst) || values.any(|&v| dfg.value_type(v).is_dynamic_vector()) {
@@ -147,6 +147,10 @@ fn is_supported(func: &Function, inst: Inst) -> bool {
         InstructionData::Jump { .. }
         | InstructionData::Brif { .. }
         | InstructionData::UnaryImm { .. } => true,
+        // Only as the test ahead of an unrolled inner loop.
+        InstructionData::BranchTable { table, .. } => {
+            has_loops && dfg.jump_tables[table].as_slice().len() == 2
+        }
         InstructionData::Load { arg: addr, .. }
         | InstructionData::Store {
             args: [_, addr], ..

@@ -126,8 +126,12 @@ impl Case {
                 None => (sign == 1 && skew == 0).then_some(rest)?,
             }
         } else {
-            let kept = (1 << COUNT_BITS) - 1;
-            (x == count && mask & kept == kept - low).then(|| self.whole.value(form))?
+            // `x` may be a little more than the count, and then needs one more bit.
+            let more = x.distance(&form.exprs, &count)?;
+            let kept = (1 << (COUNT_BITS + u32::from(more != 0))) - 1;
+            let is_whole = (0..1 << COUNT_BITS).contains(&more) && more & low == 0;
+            (is_whole && mask & kept == kept - low).then_some(())?;
+            self.whole.value(form).offset(&mut form.exprs, more)
         };
         let value = cut(form, &value, ty);
         Some(form.node(value))

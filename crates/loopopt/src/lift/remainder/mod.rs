@@ -22,7 +22,7 @@ use crate::{Reason, Transform};
 use case::{COUNT_BITS, Case, Length, SPLIT};
 use clif_scev::Loop;
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{BlockCall, Value};
+use cranelift_codegen::ir::{BlockCall, Inst, JumpTable, Value};
 use pattern::Pattern;
 
 /// A counter that moves further than this in one iteration could wrap within the count's limit.
@@ -83,6 +83,33 @@ impl Lifter<'_, '_> {
         let test = self.nest.form.compare_imm(IntCC::NotEqual, cond, 0);
         let test = self.in_case(test);
         self.nest.form.as_const(test).map_or(cond, |_| test)
+    }
+
+    /// Lifts the code from `inst` on, a `br_table` on `index` with two entries.
+    pub(super) fn fuse_table(
+        &mut self,
+        walk: &mut Walk,
+        inst: Inst,
+        (index, table): (Value, JumpTable),
+        items: &mut Vec<Item>,
+    ) -> Result<Edge, Reason> {
+        let dfg = &self.cx.func.dfg;
+        let (&[default, _, one], true) =
+            (dfg.jump_tables[table].all_branches(), self.may_fuse(walk.l))
+        else {
+            return Err(self.blame(inst));
+        };
+        let [one_block, default_block] = [one, default].map(|call| call.block(&dfg.value_lists));
+        if !self.stays(walk.l, one_block) || !self.stays(walk.l, default_block) {
+            return Err(self.blame(inst));
+        }
+        let count = self.value(index);
+        let pattern = self.table_pattern(walk.l, inst, count, one_block);
+        let pattern = pattern.ok_or_else(|| self.blame(inst))?;
+        // The guard keeps the count from being 0, which leaves two ways.
+        let is_one = self.nest.form.compare_imm(IntCC::Equal, count, 1);
+        self.nest.fragile = true;
+        self.nested(|lifter| lifter.fuse(walk, &pattern, (is_one, [one, default]), items))
     }
 
     /// Lifts the code of `pattern`, which starts with a branch on `cond` to one of `calls`.

@@ -30,7 +30,7 @@ type Test = (IntCC, Node, Node);
 impl Lifter<'_, '_> {
     /// The pattern that starts with the branch `inst` of `l` on `cond`.
     pub(in crate::lift) fn pattern(&mut self, l: Loop, inst: Inst, cond: Node) -> Option<Pattern> {
-        let (between, second) = self.next_branch(l, inst)?;
+        let (between, second) = self.next_branch(l, inst, self.join(l, inst))?;
         let is_prologue = !self.enters_loop(l, inst) || self.residue(cond).is_some();
         let other = self.cx.func.dfg.inst_args(second)[0];
         let other = self.foresee(l, other);
@@ -53,11 +53,31 @@ impl Lifter<'_, '_> {
         })
     }
 
-    /// The branch that comes next after the arms of `inst` have met, and the blocks up to it.
-    fn next_branch(&self, l: Loop, inst: Inst) -> Option<(Vec<Block>, Inst)> {
+    /// The pattern that starts with `inst`, a `br_table` on `count` that goes to `one` for a count
+    /// of 1. LLVM makes it of the tests for no iteration and for just one.
+    pub(in crate::lift) fn table_pattern(
+        &mut self,
+        l: Loop,
+        inst: Inst,
+        count: Node,
+        one: Block,
+    ) -> Option<Pattern> {
+        let (between, second) = self.next_branch(l, inst, one)?;
+        // A count of 0 skips the second test, so later code names nothing on the way to it.
+        let end = self.join(l, inst);
+        (self.join(l, second) == end && !between.contains(&end)).then_some(Pattern {
+            count: self.nest.form.affine(count)?,
+            copies: 2,
+            is_prologue: false,
+            between: Vec::new(),
+            end,
+        })
+    }
+
+    /// The first branch from `block` on, which is behind `inst`, and the blocks up to it.
+    fn next_branch(&self, l: Loop, inst: Inst, mut block: Block) -> Option<(Vec<Block>, Inst)> {
         let (func, loops) = (self.cx.func, self.cx.loops);
         let (first, mut between) = (func.layout.inst_block(inst)?, Vec::new());
-        let mut block = self.join(l, inst);
         while between.len() < MAX_BETWEEN
             && loops.innermost(block) == Some(l)
             && block != loops.header(l)
