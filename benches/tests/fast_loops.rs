@@ -1,5 +1,5 @@
-//! After Cranelift's e-graph, no kernel's innermost fast loop holds an index multiply or a
-//! dead induction variable.
+//! After Cranelift's e-graph, no kernel's innermost fast loop holds an index multiply, a recomputed
+//! limit or a dead induction variable.
 
 use clif_loopopt::{Config, Outcome};
 use clif_loopopt_bench::{Style, kernels, target};
@@ -104,6 +104,22 @@ impl Body<'_> {
         multiplies.collect()
     }
 
+    /// The instructions of the loop that compute an invariant for a branch to compare with.
+    fn recomputed_limits(&self) -> Vec<Inst> {
+        let dfg = &self.func.dfg;
+        let branches = self
+            .insts
+            .iter()
+            .filter(|&&inst| self.opcode(inst) == Opcode::Brif);
+        let tests = branches.filter_map(|&inst| self.definition(dfg.inst_args(inst)[0]));
+        let operands = tests.flat_map(|test| dfg.inst_args(test));
+        let limits = operands.filter(|&&value| self.is_invariant(value));
+        let computed = limits.filter_map(|&value| self.definition(value));
+        computed
+            .filter(|&inst| !dfg.inst_args(inst).is_empty())
+            .collect()
+    }
+
     /// The steps of the induction variables that nothing else in the loop reads.
     fn dead_variables(&self) -> Vec<Inst> {
         let dfg = &self.func.dfg;
@@ -174,6 +190,7 @@ fn assert_lean(words: &str) -> anyhow::Result<()> {
         for body in &bodies {
             for (what, insts) in [
                 ("index multiply", body.index_multiplies()),
+                ("recomputed limit", body.recomputed_limits()),
                 ("dead induction variable", body.dead_variables()),
             ] {
                 let show = |&inst: &Inst| {
@@ -204,6 +221,11 @@ fn assert_lean(words: &str) -> anyhow::Result<()> {
 #[test]
 fn x86_64() -> anyhow::Result<()> {
     assert_lean("x86_64 haswell")
+}
+
+#[test]
+fn aarch64() -> anyhow::Result<()> {
+    assert_lean("aarch64")
 }
 
 #[test]
