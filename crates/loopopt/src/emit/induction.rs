@@ -7,7 +7,7 @@
 
 use super::Emitter;
 use crate::form::{Affine, Def, Item, Level, Loop};
-use clif_scev::Expr;
+use clif_scev::{Expr, Kind};
 use cranelift_codegen::ir::{Block, InstBuilder, Value, types};
 
 /// A header parameter that equals `affine` on the first iteration of each pass.
@@ -80,8 +80,7 @@ impl Emitter<'_> {
             return variable.param;
         }
         let (x, ty) = (&self.form.exprs, self.form.exprs.ty(stride));
-        let crowded =
-            variables.len() as u32 >= self.target.registers / 2 || x.as_const(stride).is_none();
+        let crowded = variables.len() as u32 >= self.target.registers * 2 / 3;
         let shares = self.target.max_scale > 0 || crowded || self.leaving;
         let scale_of = |v: &Variable| match (x.as_const(stride), x.as_const(v.stride)) {
             _ if v.stride == stride => Some(1),
@@ -97,11 +96,25 @@ impl Emitter<'_> {
             }
             _ => None,
         };
-        if let Some((variable, scale)) = variables
+        let mut candidates: Vec<_> = variables
             .iter()
             .filter(|_| shares)
-            .find_map(|v| Some((v, scale_of(v)?)))
-        {
+            .filter_map(|v| Some((v, scale_of(v)?)))
+            .collect();
+        if self.target.max_scale == 0 && !self.leaving {
+            // The back end may fuse a distance that is a product into the addition, inside the loop.
+            let x = &mut self.form.exprs;
+            candidates.retain(|(v, scale)| {
+                let distance =
+                    (*scale == 1 && x.ty(v.stride) == ty).then(|| x.sub(a.base, v.affine.base));
+                let is_product = |(factor, term): (i64, Expr)| {
+                    !factor.unsigned_abs().is_power_of_two()
+                        || matches!(x.kind(term), Kind::Product(_))
+                };
+                distance.is_some_and(|distance| !x.terms(distance).any(is_product))
+            });
+        }
+        if let Some(&(variable, scale)) = candidates.first() {
             let (mut param, x) = (variable.param, &mut self.form.exprs);
             let scaled = variable
                 .affine

@@ -27,6 +27,7 @@ impl Emitter<'_> {
         let total = self.count_bits(l, l.after.map_or(-1, |wider| i64::from(wider) - 1) & -width);
         let done = l.after.map(|wider| self.count_bits(l, -i64::from(wider)));
         let once = l.after == Some(2 * l.width) || self.form.as_const(total) == Some(width);
+        let is_constant = self.form.as_const(total).is_some();
         let types: Vec<_> = l.phis.iter().map(|phi| self.form.ty(phi.node)).collect();
         let mut inits = self.values_of(l.phis.iter().map(|phi| phi.init));
         let total = self.value(total);
@@ -73,7 +74,7 @@ impl Emitter<'_> {
         let counter = variables
             .iter()
             .position(|v| self.can_count(v, l.level, done.is_some()))
-            .filter(|_| !once);
+            .filter(|_| !once && !is_constant);
         let end = counter.map(|i| {
             let distance = self.distance(variables[i].stride, total);
             self.pos.ins().iadd(starts[i], distance)
@@ -113,7 +114,7 @@ impl Emitter<'_> {
     }
 
     /// Whether the loop can end when `variable` reaches a limit. Cranelift would compute a limit
-    /// that is a constant away from the count again in each pass.
+    /// that is a constant away from the count, or from the start, again in each pass.
     fn can_count(&self, variable: &Variable, level: Level, resumed: bool) -> bool {
         let (x, first) = (&self.form.exprs, variable.affine.first(level));
         let fixed_start = !resumed && first.is_invariant() && x.as_const(first.base).is_some();

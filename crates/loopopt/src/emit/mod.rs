@@ -12,12 +12,13 @@ mod value;
 pub(crate) use splice::splice;
 
 use crate::expand::{Expander, Mark};
-use crate::form::{Def, Form, Item, Node, Way};
+use crate::form::{Def, Form, Item, Node, Way, is_word};
 use crate::plan::Version;
 use crate::ssa::edges;
 use crate::target::Target;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, BlockArg, Function, InstBuilder, Type, Value};
 use cranelift_codegen::packed_option::PackedOption;
 use rustc_hash::FxHashMap;
@@ -205,6 +206,14 @@ impl Emitter<'_> {
     }
 
     fn exit(&mut self, cond: Node, when: bool, way: Way, args: &[Node]) {
+        // The e-graph stops hoisting out of a loop once it has visited a block outside it, and it
+        // visits the first successor last.
+        let invertible = !when && !self.open.is_empty() && is_word(self.form.ty(cond));
+        let (cond, when) = if invertible {
+            (self.form.compare_imm(IntCC::Equal, cond, 0), true)
+        } else {
+            (cond, when)
+        };
         let cond = self.value(cond);
         let here = self.current();
         let (target, args) = if way == Way::Decline {

@@ -253,7 +253,12 @@ impl Guard {
         let count = form.binary_imm(Opcode::Band, least, -step);
         form.define(self.originals, count);
         let work = form.binary(Opcode::Imul, limits[0], weight);
-        let fewest = form.range(work).hi.min(fewest.into()).max(step.into()) as i64;
+        // A limit that is small by itself is no sign of a short loop.
+        let fewest = if form.range(work).hi < 2 * i128::from(fewest) {
+            step
+        } else {
+            fewest.max(step)
+        };
         let at_least = |form: &mut Form, value, bound| {
             let cond = form.compare_imm(IntCC::SignedGreaterThanOrEqual, value, bound);
             decline_unless(form, cond, true)

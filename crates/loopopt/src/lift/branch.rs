@@ -470,6 +470,16 @@ impl Lifter<'_, '_> {
             (SmallVec::new(), smallvec![cond]);
         while let Some(cond) = work.pop() {
             let cond = form.condition(cond);
+            // A flag that is compared with zero is a condition by itself.
+            if let Some((cc @ (IntCC::Equal | IntCC::NotEqual), flag, zero)) = form.comparison(cond)
+                && form.as_const(zero) == Some(0)
+                && form
+                    .as_op(form.condition(flag))
+                    .is_some_and(|op| op.imm == Imm::Nth(1))
+            {
+                parts.push((form.condition(flag), want == (cc == IntCC::NotEqual)));
+                continue;
+            }
             match form.args_of(cond, if want { Opcode::Band } else { Opcode::Bor }) {
                 Some([a, b])
                     if form.is_bool(a) && form.is_bool(b) && parts.len() + work.len() < 8 =>
