@@ -358,7 +358,7 @@ impl Replicator<'_> {
         let addr = self
             .form
             .affine(access.addr)
-            .filter(|_| side <= 4 && self.lanes().count % side == 0);
+            .filter(|_| side <= 4 && self.lanes().count.is_multiple_of(side));
         let along_rows = |&&(level, shape): &&(Level, Shape)| {
             shape.lanes == 1
                 && shape.copies % side == 0

@@ -117,7 +117,7 @@ impl Replicator<'_> {
                     this.shuffle(
                         parts[i / 2],
                         parts[i / 2],
-                        target::Shuffle::mask(8, |j| if i % 2 == 0 { j } else { 1 }),
+                        target::Shuffle::mask(8, |j| if i.is_multiple_of(2) { j } else { 1 }),
                     )
                 };
                 (
