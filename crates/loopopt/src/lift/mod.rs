@@ -5,6 +5,7 @@
 //! loop only as the argument of an exit.
 
 mod branch;
+mod condition;
 mod constants;
 mod convert;
 mod divide;

@@ -1,6 +1,7 @@
 //! Decides which fast loops go ahead of a loop. A plan is plain data; nothing here edits the function.
 
 mod cost;
+mod draft;
 mod schedule;
 mod version;
 

@@ -1,14 +1,14 @@
-//! Takes one lift of a nest through its rewrites and its schedule, to a finished fast loop.
+//! Makes one finished fast loop of a nest, if it pays.
 
 use super::Version;
 use super::cost::{self, Work, loops_in};
-use super::schedule::Scheduler;
+use super::draft::{Draft, Scheduled, best_schedule};
 use crate::form::{Form, Item, Level, Loop, Node, each_item};
-use crate::lift::{Context, MAX_CHAIN, Nest, Options, lift};
+use crate::lift::{Context, Nest, Options, lift};
 use crate::memory::{Apart, Memory, Proof};
 use crate::replicate::{Schedule, replicate};
-use crate::rewrite::{Flatten, collapse, flatten, interchange, narrow, promote};
-use crate::{Reason, Transform, Transforms};
+use crate::rewrite::Flatten;
+use crate::{Reason, Transform};
 use cranelift_codegen::ir::{Inst, Opcode, types};
 
 /// Fewer iterations than this do not pay for a guard.
@@ -93,166 +93,6 @@ fn lift_and_separate(
         }
     }
     Err(Reason::TooLarge)
-}
-
-/// A nest between its lift and its schedule.
-#[derive(Clone)]
-struct Draft {
-    body: Vec<Item>,
-    proof: Proof,
-    state: Vec<Node>,
-    transforms: Transforms,
-}
-
-impl Draft {
-    /// Applies the rewrites, with branches flattened as `which` says.
-    fn rewritten(mut self, cx: &Context, nest: &mut Nest, which: Flatten) -> Result<Draft, Reason> {
-        let form = &mut nest.form;
-        let flattened = flatten(form, &mut self.body, which) | narrow(form, &mut self.body);
-        for transform in [Transform::Interchange, Transform::Collapse] {
-            let renumbering = match transform {
-                _ if nest.weights.len() == 1 || !cx.config.allows(transform) => continue,
-                Transform::Collapse => collapse(form, &mut self.body, &mut self.proof.guard),
-                _ => {
-                    let memory = Memory::new(form, &[], &self.body);
-                    interchange(form, &mut self.body, &memory, &mut self.proof)
-                }
-            };
-            if !renumbering.is_empty() {
-                self.transforms.insert(transform);
-                self.body = replicate(
-                    form,
-                    cx.target,
-                    &self.proof.apart,
-                    &[],
-                    &Schedule::renumbering(renumbering),
-                    &self.body,
-                )?;
-            }
-        }
-        let memory = Memory::new(form, &[], &self.body);
-        let promoted = promote(form, &mut self.body, &memory, &mut self.proof, cx.config);
-        self.transforms.extend(promoted.iter());
-        if flattened || promoted != Transforms::default() {
-            self.body = replicate(
-                form,
-                cx.target,
-                &self.proof.apart,
-                &[],
-                &Schedule::default(),
-                &self.body,
-            )?;
-        }
-        if form.depth() > MAX_CHAIN {
-            Err(Reason::TooLarge)
-        } else {
-            Ok(self)
-        }
-    }
-}
-
-/// A draft with its schedule.
-struct Scheduled {
-    draft: Draft,
-    schedule: Schedule,
-    declined: Vec<(Transform, Reason)>,
-    alignment: Option<Inst>,
-}
-
-fn schedule(cx: &Context, nest: &mut Nest, mut draft: Draft, complete: bool) -> Scheduled {
-    let memory = Memory::new(&mut nest.form, &[], &draft.body);
-    let mut scheduler = Scheduler {
-        form: &mut nest.form,
-        target: cx.target,
-        config: cx.config,
-        memory: &memory,
-        state: &draft.state,
-        proof: draft.proof.clone(),
-        schedule: Schedule::default(),
-
-        declined: Vec::new(),
-        alignment: None,
-        complete,
-        vector_sizes: Vec::new(),
-    };
-    loops_in(&draft.body)
-        .into_iter()
-        .for_each(|root| scheduler.choose(root, None));
-    let Scheduler {
-        proof,
-        schedule,
-        declined,
-        alignment,
-        ..
-    } = scheduler;
-    draft.proof = proof;
-    each_item(&draft.body, &mut |item| {
-        if let Item::Loop(l) = item {
-            let shape = schedule.steps(l.level)[0];
-            let [lanes, copies] = match l.body.iter().any(Item::has_loop) {
-                true => [Transform::VectorizeOuter, Transform::Jam],
-                false => [Transform::Vectorize, Transform::Unroll],
-            };
-            draft.transforms.extend(
-                (shape.lanes > 1)
-                    .then_some(lanes)
-                    .into_iter()
-                    .chain((shape.copies > 1).then_some(copies)),
-            );
-        }
-    });
-    Scheduled {
-        draft,
-        schedule,
-        declined,
-        alignment,
-    }
-}
-
-/// Schedules the nest: with its branches flattened if that leads to vectors, and else with them.
-fn best_schedule(
-    cx: &Context,
-    nest: &mut Nest,
-    draft: Draft,
-    complete: bool,
-) -> Result<Scheduled, Reason> {
-    let branches = draft
-        .body
-        .iter()
-        .any(|item| item.any(&|item| matches!(item, Item::If { .. }) && !item.has_loop()));
-    let mut declined = None;
-    if branches && cx.target.has_vectors() && cx.config.allows(Transform::Vectorize) {
-        // The rewrites redefine results, so the trial works on a copy with results of its own.
-        let body = replicate(
-            &mut nest.form,
-            cx.target,
-            &draft.proof.apart,
-            &[],
-            &Schedule::default(),
-            &draft.body,
-        )?;
-        if let Ok(flat) = (Draft {
-            body,
-            ..draft.clone()
-        })
-        .rewritten(cx, nest, Flatten::All)
-        {
-            let flat = schedule(cx, nest, flat, complete);
-            if [Transform::Vectorize, Transform::VectorizeOuter]
-                .iter()
-                .any(|&t| flat.draft.transforms.contains(t))
-            {
-                return Ok(flat);
-            }
-            declined = Some(flat.declined);
-        }
-    }
-    let draft = draft.rewritten(cx, nest, Flatten::Cheap)?;
-    let scheduled = schedule(cx, nest, draft, complete);
-    Ok(Scheduled {
-        declined: declined.unwrap_or(scheduled.declined),
-        ..scheduled
-    })
 }
 
 /// Plans one fast loop for the nest at `root`.
@@ -415,11 +255,7 @@ pub(super) fn version(
             return Err(Reason::Unprofitable);
         }
     }
-    transforms.insert(if matches!(role, Role::Peel | Role::Align(_)) {
-        Transform::Version
-    } else {
-        Transform::FastLoop
-    });
+    transforms.extend(matches!(role, Role::Peel | Role::Align(_)).then_some(Transform::Version));
     transforms.insert(Transform::FastLoop);
     let mut size = form.inputs(&items).len();
     each_item(&items, &mut |_| size += 1);
@@ -444,7 +280,6 @@ pub(super) fn version(
         options: Options { splits, ..options },
         alignment,
         stops: apart.splits,
-
         tests_overlap: apart.tests > 0,
     })
 }

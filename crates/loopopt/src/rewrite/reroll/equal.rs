@@ -13,13 +13,16 @@ const EXTRA_DEPTH: u32 = 8;
 /// An operand, and whether it is subtracted.
 pub(super) type Term<T> = (T, bool);
 
+/// An operation, with the numbers of its operands.
+type Computation = (Opcode, Imm, Type, Vec<Term<Node>>);
+
 /// Numbers nodes so that equal numbers mean equal values.
 pub(crate) struct Equality {
     /// The depth beyond which a node is not worth building, since it equals no other.
     pub ceiling: u32,
     /// Each node's number, which is the first node that was found to have its value.
     numbers: FxHashMap<Node, Node>,
-    shapes: FxHashMap<(Opcode, Imm, Type, Vec<Term<Node>>), Node>,
+    shapes: FxHashMap<Computation, Node>,
 }
 
 /// The associative and commutative integer operation that `node` is, counting `-` as `+`.

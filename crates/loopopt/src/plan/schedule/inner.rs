@@ -1,0 +1,153 @@
+//! Chooses the lanes and copies of an innermost loop.
+
+use super::{Scheduler, WORTHWHILE, power_below, scalar};
+use crate::form::{Item, Level, Loop, Node};
+use crate::plan::cost::{self, Work};
+use crate::replicate::{Schedule, Steps, natural_lanes};
+use crate::{Reason, Shape, Transform};
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::{Inst, Opcode};
+use smallvec::smallvec;
+
+/// A pass through a scalar loop grows to about this many instructions.
+const SCALAR_PASS: u32 = 40;
+/// The same for a vector loop, which leaves more iterations over.
+const VECTOR_PASS: u32 = 36;
+
+impl Scheduler<'_> {
+    pub(super) fn innermost(&mut self, l: &Loop) {
+        let work = cost::work(self.form, self.target, l);
+        let unrolls = self.config.allows(Transform::Unroll);
+        let most = if unrolls { self.most(l) } else { 1 };
+        // The e-graph puts all the loads of a reduction ahead of its arithmetic.
+        let room = if l.phis.is_empty() {
+            self.target.registers * 2 / 3
+        } else {
+            self.target.registers / 2
+        } / work.loads.clamp(1, 2);
+        let branchy = l
+            .body
+            .iter()
+            .any(|item| matches!(item, Item::If { .. } | Item::Exit { .. }));
+        let limit = if branchy || work.is_held_up() && work.latency > 1 {
+            4
+        } else {
+            room.clamp(4, 8)
+        };
+        let copies = power_below(
+            (SCALAR_PASS / (work.instructions - 2).max(1))
+                .min(limit)
+                .min(most),
+        );
+        self.set(l, smallvec![scalar(copies)]);
+        if self.target.has_vectors() && self.config.allows(Transform::Vectorize) {
+            let scalar_cycles = Work {
+                instructions: (work.instructions - 2) * copies + 2,
+                latency: work.latency,
+                ..work
+            }
+            .cycles()
+                / copies as f32;
+            if let Err(reason) = self.vectorise(l, scalar_cycles, unrolls) {
+                self.declined.push((Transform::Vectorize, reason));
+            }
+        }
+    }
+
+    fn vectorise(&mut self, l: &Loop, scalar_cycles: f32, unrolls: bool) -> Result<(), Reason> {
+        let natural = natural_lanes(self.form, l);
+        let lanes = natural.min(power_below(self.most(l)));
+        if lanes < natural.clamp(2, 4) {
+            return Err(Reason::Unprofitable);
+        }
+        let (mut proof, mut schedule) = (self.proof.clone(), Schedule::default());
+        let alignment = self.reading_ahead(l, lanes)?;
+        self.memory
+            .allow_lanes(self.form, &mut proof, l.level, lanes)?;
+        schedule.set(l.level, smallvec![Shape { lanes, copies: 1 }]);
+        let (work, _) = self.price(l, &schedule, &proof)?;
+        let body = (work.instructions - 2).max(1);
+        let copies = if unrolls {
+            power_below((VECTOR_PASS / body).min(4).min(self.most(l) / lanes).min(
+                self.target.vector_registers
+                    / 2
+                    / if l.phis.is_empty() {
+                        1
+                    } else {
+                        work.loads.max(1)
+                    },
+            ))
+        } else {
+            1
+        };
+        if (Work {
+            instructions: body * copies + 2,
+            ..work
+        })
+        .cycles()
+            / (lanes * copies) as f32
+            > WORTHWHILE * scalar_cycles
+        {
+            return Err(Reason::Unprofitable);
+        }
+        let mut steps: Steps = smallvec![Shape { lanes, copies }, Shape { lanes, copies: 1 }];
+        if lanes == 16 && alignment.is_none() && body <= VECTOR_PASS {
+            // Fewer lanes are as legal as more, but may need an operation that the target lacks.
+            schedule.set(
+                l.level,
+                smallvec![Shape {
+                    lanes: 4,
+                    copies: 1
+                }],
+            );
+            steps.extend(self.price(l, &schedule, &proof).ok().map(|_| Shape {
+                lanes: 4,
+                copies: 1,
+            }));
+        }
+        if let Some((addr, _)) = alignment {
+            let low = self.form.binary_imm(Opcode::Band, addr, 15);
+            let aligned = self.form.compare_imm(IntCC::Equal, low, 0);
+            proof.guard.test(aligned, true);
+        }
+        self.vector_sizes.push((l.level, body));
+        (self.proof, self.alignment) = (proof, alignment.map(|stream| stream.1));
+        self.set(l, steps);
+        Ok(())
+    }
+
+    /// Checks that the lanes may run up to the last exit of `l` before any of them is known to get
+    /// there. Gives the first address and the load of a stream that has to be aligned for that.
+    fn reading_ahead(&mut self, l: &Loop, lanes: u32) -> Result<Option<(Node, Inst)>, Reason> {
+        let is_exit = |item: &Item| matches!(item, Item::Exit { .. });
+        let Some(last) = l.body.iter().rposition(is_exit) else {
+            return Ok(None);
+        };
+        if l.level != Level::ROOT {
+            return Err(Reason::EarlyExit);
+        }
+        let (mut stream, mut past_exit) = (None, false);
+        for item in &l.body[..last] {
+            past_exit |= is_exit(item);
+            match item {
+                Item::Store { .. } => return Err(Reason::EarlyExit),
+                Item::Load { access, .. } if !access.speculable => {
+                    let addr = self.form.affine(access.addr).ok_or(Reason::EarlyExit)?;
+                    let stride = addr
+                        .const_stride(&self.form.exprs, l.level)
+                        .filter(|&s| s == access.bytes() && s * i64::from(lanes) == 16);
+                    let first = self.form.invariant(addr.base);
+                    if stride.is_none()
+                        || stream.map_or(past_exit, |(other, _)| other != first)
+                        || !self.config.allows(Transform::Version)
+                    {
+                        return Err(Reason::EarlyExit);
+                    }
+                    stream = Some((first, access.inst));
+                }
+                _ => {}
+            }
+        }
+        Ok(stream)
+    }
+}
