@@ -5,6 +5,7 @@ use crate::lift::{Context, MAX_INSTRUCTIONS, Paths, SlotContents};
 use crate::plan::{Version, plan};
 use crate::prepare::Prepared;
 use crate::select::{Grade, Selection};
+use crate::share::{Guards, share_guards};
 use crate::ssa::{Structure, close_loops, defining_block, prune_params, unshare_tables};
 use crate::target::Target;
 use crate::{Config, Embedder, Outcome, Reason, Remark, Transform, emit::splice};
@@ -189,9 +190,14 @@ pub(crate) fn run(
         stack.extend(loops.children(l));
     }
     plans.sort_by_key(|plan| rank[plan.0]);
+    let (originals, mut guards) = (func.dfg.num_values(), Vec::new());
     for (l, mut versions) in plans {
         let header = loops.header(l);
-        let blocks = splice(func, cfg, loops, l, target, &mut versions);
+        let first_inst = func.dfg.num_insts();
+        let (blocks, chains) = splice(func, cfg, loops, l, target, &mut versions);
+        if !versions.iter().any(|version| version.reenters) {
+            guards.extend(Guards::new(func, l, first_inst, chains));
+        }
         for (
             Version {
                 transforms,
@@ -219,6 +225,7 @@ pub(crate) fn run(
             }));
         }
     }
+    share_guards(func, structure, originals, guards);
     true
 }
 

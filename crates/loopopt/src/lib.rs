@@ -20,6 +20,7 @@ mod remark;
 mod replicate;
 mod rewrite;
 mod select;
+mod share;
 mod simplify;
 mod ssa;
 mod target;

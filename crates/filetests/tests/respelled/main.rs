@@ -1,5 +1,6 @@
 //! What `filetests/cases` asks of the pass holds however each loop is spelled.
 
+mod siblings;
 mod spelling;
 mod sweep;
 

@@ -168,18 +168,29 @@ impl Writer<'_> {
     /// Runs `body` on each number below `n`, which is positive.
     pub fn times(&mut self, n: i64, body: impl FnOnce(&mut Self, Value)) {
         let limit = self.int(self.spelling.counter, n);
-        self.repeat(limit, Some(n), body);
+        self.repeat(None, limit, Some(n), body);
     }
 
     /// Runs `body` on each number from 0 to below `n`.
     pub fn below(&mut self, n: Value, body: impl FnOnce(&mut Self, Value)) {
-        self.repeat(n, None, body);
+        self.repeat(None, n, None, body);
     }
 
-    fn repeat(&mut self, n: Value, known: Option<i64>, body: impl FnOnce(&mut Self, Value)) {
+    /// Runs `body` on each number from `from` to below `to`. The spelling must count up.
+    pub fn between(&mut self, from: Value, to: Value, body: impl FnOnce(&mut Self, Value)) {
+        self.repeat(Some(from), to, None, body);
+    }
+
+    fn repeat(
+        &mut self,
+        from: Option<Value>,
+        n: Value,
+        known: Option<i64>,
+        body: impl FnOnce(&mut Self, Value),
+    ) {
         let (s, ty) = (self.spelling, self.ty(n));
         let zero = self.int(ty, 0);
-        let counter = self.variable(if s.down { n } else { zero });
+        let counter = self.variable(if s.down { n } else { from.unwrap_or(zero) });
         let (cc, limit) = match (s.test, s.down, s.inverted, known) {
             (Test::Unequal, true, ..) => (IntCC::NotEqual, zero),
             (Test::Unequal, false, ..) => (IntCC::NotEqual, n),

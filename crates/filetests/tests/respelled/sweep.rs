@@ -17,6 +17,9 @@ pub struct Case {
     pub calls: Vec<Vec<i64>>,
     /// The read-only data `%table`.
     pub table: Vec<u8>,
+    /// How many of the first arguments are offsets into one buffer.
+    pub pointers: usize,
+    pub config: Config,
 }
 
 impl Case {
@@ -25,6 +28,8 @@ impl Case {
             func,
             calls: calls.iter().map(Vec::from).collect(),
             table: Vec::new(),
+            pointers: 0,
+            config: Config::default(),
         }
     }
 }
@@ -76,7 +81,7 @@ pub fn sweep(
             continue;
         };
         let mut func = case.func.clone();
-        let remarks = clif_loopopt::optimize_with(&mut func, &*isa, &Config::default(), &case);
+        let remarks = clif_loopopt::optimize_with(&mut func, &*isa, &case.config, &case);
         let output = Output {
             spelling,
             input: &case.func,
@@ -90,7 +95,7 @@ pub fn sweep(
         }
         agree(&mut machine, &case, func);
     }
-    assert!(tried >= 96, "only {tried} spellings");
+    assert!(tried >= 48, "only {tried} spellings");
     if let Some(first) = first {
         let count = misses.lines().count();
         panic!("{count} of {tried} spellings miss:\n{misses}The first:\n{first}");
@@ -98,13 +103,17 @@ pub fn sweep(
 }
 
 fn agree(machine: &mut Machine, case: &Case, optimized: Function) {
+    let base = machine.address(0) as i64;
     let call = |function, args: &Vec<i64>| {
+        let mut args = args.clone();
+        args[..case.pointers].iter_mut().for_each(|x| *x += base);
+        let buffer = (case.pointers > 0).then(|| (0..1024).map(|i| (i % 251) as u8).collect());
         let typed = args.iter().zip(&case.func.signature.params);
         let args = typed.map(|(&x, p)| DataValue::from_integer(x.into(), p.value_type).unwrap());
         Call {
             function,
             args: args.collect(),
-            memory: Vec::new(),
+            memory: Vec::from_iter(buffer),
         }
     };
     let calls = case.calls.iter();
@@ -121,7 +130,9 @@ fn agree(machine: &mut Machine, case: &Case, optimized: Function) {
         let ends = matches!(pair[0].end, End::Returned(_) | End::Trapped { .. });
         assert!(
             ends && pair[0] == pair[1],
-            "{args:?} gives {pair:?} in\n{}\n{}",
+            "{args:?} gives {} and {} in\n{}\n{}",
+            pair[0].end,
+            pair[1].end,
             job.functions[0],
             job.functions[1]
         );

@@ -150,19 +150,24 @@ impl Emitter<'_> {
         }
     }
 
-    /// `stride` times the `i64` `count`.
-    pub(super) fn distance(&mut self, stride: Expr, mut count: Value) -> Value {
+    /// `from` plus `stride` times the `i64` `count`.
+    pub(super) fn advance(&mut self, from: Value, stride: Expr, mut count: Value) -> Value {
         let ty = self.form.exprs.ty(stride);
         if ty != types::I64 {
             count = self.pos.ins().ireduce(ty, count);
         }
-        match self.form.exprs.as_const(stride) {
+        let distance = match self.form.exprs.as_const(stride) {
+            Some(stride @ ..0) => {
+                let back = self.times(count, stride.wrapping_neg());
+                return self.pos.ins().isub(from, back);
+            }
             Some(stride) => self.times(count, stride),
             None => {
                 let stride = self.expand(stride);
                 self.pos.ins().imul(count, stride)
             }
-        }
+        };
+        self.pos.ins().iadd(from, distance)
     }
 
     /// `a` on iteration `t` of `level`; on the first if there is no `t`.
@@ -171,8 +176,7 @@ impl Emitter<'_> {
         let Some((stride, t)) = a.stride(level).zip(t) else {
             return first;
         };
-        let distance = self.distance(stride, t);
-        self.pos.ins().iadd(first, distance)
+        self.advance(first, stride, t)
     }
 
     /// The number of the iteration, from a variable that the loop at `depth` has anyway.

@@ -75,10 +75,7 @@ impl Emitter<'_> {
             .iter()
             .position(|v| self.can_count(v, l.level, done.is_some()))
             .filter(|_| !once && !is_constant);
-        let end = counter.map(|i| {
-            let distance = self.distance(variables[i].stride, total);
-            self.pos.ins().iadd(starts[i], distance)
-        });
+        let end = counter.map(|i| self.advance(starts[i], variables[i].stride, total));
         inits.extend(block_args(starts));
         inits.extend((!once && counter.is_none()).then_some(BlockArg::Value(total)));
         self.pos.ins().jump(header, &inits);

@@ -68,7 +68,8 @@ fn block_args(values: impl IntoIterator<Item = Value>) -> Vec<BlockArg> {
     values.into_iter().map(BlockArg::Value).collect()
 }
 
-/// Emits `version` from the empty block `entry` on, and gives a block that shows that it ran.
+/// Emits `version` from the empty block `entry` on, and gives a block that shows that it ran, and
+/// the blocks of its guard.
 fn emit(
     func: &mut Function,
     target: &Target,
@@ -76,7 +77,7 @@ fn emit(
     entry: Block,
     starts: &[Value],
     [resume, decline]: [Sequel; 2],
-) -> Block {
+) -> (Block, Vec<Block>) {
     let mut emitter = Emitter {
         pos: FuncCursor::new(func).at_bottom(entry),
         extensions: access::extensions(&version.form, &version.items),
@@ -100,6 +101,9 @@ fn emit(
     let (guard, body) = version.items.split_at(version.guard);
     emitter.items(guard);
     let passed = emitter.current();
+    let layout = &emitter.pos.func.layout;
+    let next = |&block: &Block| layout.next_block(block).filter(|_| block != passed);
+    let chain = std::iter::successors(Some(entry), next).collect();
     // Divisions stay where they are put, so the invariant ones go here.
     for node in emitter.form.inputs(body) {
         if emitter.form.varies(node) == 0 && matches!(emitter.form.def(node), Def::Op(_)) {
@@ -112,7 +116,7 @@ fn emit(
     emitter.items(body);
     let (block, args) = emitter.destination(*way, args);
     emitter.pos.ins().jump(block, &args);
-    emitter.witness.unwrap_or(passed)
+    (emitter.witness.unwrap_or(passed), chain)
 }
 
 impl Emitter<'_> {

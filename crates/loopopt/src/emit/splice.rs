@@ -17,8 +17,8 @@ use cranelift_codegen::ir::{Block, Function, InstBuilder, Value, types};
 /// How many iterations the original runs after the guard has declined.
 const BACK_OFF: i64 = 16;
 
-/// Emits `versions` ahead of `l`, and gives for each a block that runs only if it does. `cfg` and
-/// `loops` describe the function before any loop was given versions.
+/// Emits `versions` ahead of `l`, and gives for each a block that runs only if it does, and the
+/// blocks of its guard. `cfg` and `loops` describe the function before any loop was given versions.
 pub(crate) fn splice(
     func: &mut Function,
     cfg: &ControlFlowGraph,
@@ -26,7 +26,7 @@ pub(crate) fn splice(
     l: Loop,
     target: &Target,
     versions: &mut [Version],
-) -> Vec<Block> {
+) -> (Vec<Block>, Vec<Vec<Block>>) {
     let header = loops.header(l);
     let types: Vec<_> = func.dfg.block_param_types(header).collect();
     let stage = |func: &mut Function| {
@@ -92,9 +92,9 @@ pub(crate) fn splice(
             block,
             extra: extra.filter(|_| block == header).map(|extra| extra[case]),
         });
-        let witness = emit(func, target, version, entry, &starts, sequels);
+        let blocks = emit(func, target, version, entry, &starts, sequels);
         (entry, starts) = (block, params);
-        witness
+        blocks
     };
     versions.iter_mut().enumerate().map(emit_next).collect()
 }

@@ -64,13 +64,6 @@ impl Expander {
             .expect("every leaf is known or available")
     }
 
-    /// The [`price`] of what [`expand`](Self::expand) would emit now, or `u32::MAX` if a symbol
-    /// or an iteration number is not known.
-    #[allow(dead_code)]
-    pub(crate) fn cost(&mut self, exprs: &mut Exprs, e: Expr) -> u32 {
-        self.try_cost(exprs, &[e], &|_| true).unwrap_or(u32::MAX)
-    }
-
     /// The [`price`] of expanding each of `all` in turn. `None` refuses the place: a leaf is
     /// needed that is neither known nor `available`.
     pub(crate) fn try_cost(

@@ -1,19 +1,18 @@
 //! Seeding the expander with what the function has already computed.
 
 use super::{Available, Expander};
+use crate::ssa::blocks_above;
 use clif_scev::{Exprs, Kind, Scev};
 use cranelift_codegen::ir::{Block, Opcode, Value};
-use std::iter::successors;
 
-/// How far back to look. A value from further away would hold a register for too long.
+/// How far back to look.
 const MAX_INSTS: usize = 48;
-const MAX_BLOCKS: usize = 8;
 
 impl Expander {
     /// Learns the nearest `usable` values that dominate the entry of `block`.
     pub(crate) fn seed(&mut self, scev: &mut Scev, block: Block, usable: Available) {
         let (func, domtree) = (scev.func(), scev.domtree());
-        let above = successors(domtree.idom(block), |&b| domtree.idom(b)).take(MAX_BLOCKS);
+        let above = blocks_above(domtree, block);
         let insts = above.clone().flat_map(|b| func.layout.block_insts(b).rev());
         let computed = insts.take(MAX_INSTS).filter(|&inst| {
             let opcode = func.dfg.insts[inst].opcode();

@@ -142,7 +142,10 @@ fn random_bench(rng: &mut Rng, ty: Type) -> (Bench, Vec<(Expr, Value)>) {
         }
         pool.push(e);
         if rng.bool() {
-            let cost = bench.expander.cost(&mut bench.x, e);
+            let cost = bench
+                .expander
+                .try_cost(&mut bench.x, &[e], &|_| true)
+                .unwrap();
             let (value, opcodes) = bench.expand(e);
             if opcodes.iter().all(|op| !op.can_trap()) {
                 assert_eq!(cost, opcodes.into_iter().map(price).sum());
@@ -241,7 +244,7 @@ fn refuses_missing_leaves_and_works_around_them() {
     expander.know(x, known, Value::from_u32(3));
     let value = expander.expand(x, &mut pos, wanted);
     expander.rollback(mark);
-    assert_eq!(expander.cost(x, wanted), u32::MAX);
+    assert_eq!(expander.try_cost(x, &[wanted], &|_| true), None);
     assert_eq!(bench.run([5, 100, 0, 7])[&value], 116);
 }
 

@@ -161,6 +161,11 @@ impl Guard {
         self.limits.len() == 1 && self.items.is_empty() && self.tests.is_empty()
     }
 
+    /// Whether the count is the least of several bounds.
+    pub fn has_several_limits(&self) -> bool {
+        self.limits.len() > 1
+    }
+
     /// Whether the count is one constant.
     pub fn constant_count(&self, form: &Form) -> Option<i64> {
         match self.limits[..] {

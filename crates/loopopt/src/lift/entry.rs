@@ -2,12 +2,15 @@
 
 use super::Lifter;
 use crate::form::{Def, Node, Range, is_word};
+use crate::ssa::{blocks_above, constant};
 use clif_scev::Scope;
-use cranelift_codegen::ir::{Block, Inst, Opcode, Value, ValueDef};
+use cranelift_codegen::ir::{Block, Inst, Opcode, Value, ValueDef, types};
 use smallvec::SmallVec;
 
 /// How many instructions deep the arithmetic before the nest is taken apart.
 const LOOK_BACK: u32 = 6;
+/// How many of the instructions before the nest are searched for values that it could use.
+const NEIGHBOURS: usize = 32;
 
 impl Lifter<'_, '_> {
     /// The node for `value`, which is defined before the nest or was lifted already.
@@ -140,6 +143,40 @@ impl Lifter<'_, '_> {
         };
         self.values.insert(value, node);
         node
+    }
+
+    /// Notes what the code just before the nest computes from the nest's own inputs, though the nest
+    /// does not use it. A test of overlap often wants a size or a distance that is among them.
+    pub(super) fn note_neighbours(&mut self) {
+        let (func, loops) = (self.cx.func, self.cx.loops);
+        let (dfg, header) = (&func.dfg, loops.header(self.root));
+        // Another loop's values do not count: its own fast loop bypasses them.
+        let blocks = blocks_above(self.cx.scev.domtree(), header).filter(|&block| {
+            loops
+                .innermost(block)
+                .is_none_or(|l| loops.contains(l, header))
+        });
+        let insts = blocks.flat_map(|block| func.layout.block_insts(block).rev());
+        let nearest: SmallVec<[Inst; NEIGHBOURS]> = insts.take(NEIGHBOURS).collect();
+        for inst in nearest.into_iter().rev() {
+            let is_at_hand = |&arg: &Value| {
+                let arg = dfg.resolve_aliases(arg);
+                self.values.contains_key(&arg) || constant(dfg, arg).is_some()
+            };
+            if matches!(
+                dfg.insts[inst].opcode(),
+                Opcode::Iadd
+                    | Opcode::Isub
+                    | Opcode::Imul
+                    | Opcode::Ishl
+                    | Opcode::Uextend
+                    | Opcode::Sextend
+            ) && dfg.ctrl_typevar(inst) == types::I64
+                && dfg.inst_args(inst).iter().all(is_at_hand)
+            {
+                self.outer(dfg.first_result(inst), 1);
+            }
+        }
     }
 
     fn outer_inst(&mut self, inst: Inst, depth: u32) -> Option<Node> {

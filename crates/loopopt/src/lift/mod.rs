@@ -200,6 +200,9 @@ pub(crate) fn lift(cx: &mut Context, root: Loop, options: &Options) -> Result<Ne
         nesting: 0,
     };
     lifter.root_loop()?;
+    if !lifter.stores.is_empty() {
+        lifter.note_neighbours();
+    }
     lifter.nest.form.sweep(&mut lifter.nest.body);
     if !lifter.lost.is_empty() {
         let inputs = lifter.nest.form.inputs(&lifter.nest.body);

@@ -172,6 +172,7 @@ fn looping(cx: &mut Context, root: Loop, fresh: Options) -> Result<Vec<Version>,
         options,
         stops,
         tests_overlap,
+        leaves_little,
         ..
     } = main;
     versions.push(first);
@@ -210,18 +211,24 @@ fn looping(cx: &mut Context, root: Loop, fresh: Options) -> Result<Vec<Version>,
             } else {
                 (Role::Short, 0)
             };
-            let plain = |keeps_checks| {
-                follows(
-                    cx,
-                    &Options {
-                        keeps_checks,
-                        resumed: tests_overlap,
-                        ..options.clone()
+            let plain = |keeps_checks: bool| {
+                // If it runs only in the main loop's stead, the two have the same bounds.
+                let instead = tests_overlap && leaves_little && !keeps_checks;
+                let options = Options {
+                    keeps_checks,
+                    resumed: if instead {
+                        options.resumed
+                    } else {
+                        tests_overlap
                     },
-                    role,
-                )
+                    ..options.clone()
+                };
+                let plain = follows(cx, &options, role)?;
+                versions.last_mut()?.skips_others = instead;
+                Some(plain)
             };
-            versions.splice(at..at, [false, true].into_iter().find_map(plain));
+            let plain = [false, true].into_iter().find_map(plain);
+            versions.splice(at..at, plain);
         }
     }
     Ok(versions)

@@ -47,6 +47,8 @@ pub(super) struct Planned {
     /// It stops before one iteration that it cannot run.
     pub stops: bool,
     pub tests_overlap: bool,
+    /// What it leaves is too little for a plain loop with the same limits.
+    pub leaves_little: bool,
 }
 
 /// Lifts the nest, and hoists only the loads that the guard can keep apart from its stores.
@@ -196,6 +198,7 @@ pub(super) fn version(
         || (form.int(types::I64, 1), if is_nest { 1 } else { fewest }),
         |weight| (weight, fewest),
     );
+    let leaves_little = guard.has_several_limits() && i64::from(step) <= FEWEST_ITERATIONS;
     let mut items = guard.finish(
         &mut form,
         weight,
@@ -280,6 +283,7 @@ pub(super) fn version(
         options: Options { splits, ..options },
         alignment,
         stops: apart.splits,
+        leaves_little,
         tests_overlap: apart.tests > 0,
     })
 }

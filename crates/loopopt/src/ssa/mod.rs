@@ -14,6 +14,7 @@ pub(crate) use prune::prune_params;
 pub(crate) use spectre::guard_conditions;
 pub(crate) use structure::Structure;
 
+use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{
     Block, BlockCall, DataFlowGraph, ExceptionTableItem, Function, Inst, InstructionData,
@@ -70,6 +71,15 @@ pub(crate) fn defining_block(func: &Function, value: Value) -> Option<Block> {
         ValueDef::Param(block, _) => Some(block),
         ValueDef::Union(..) => None,
     }
+}
+
+/// The nearest few blocks that strictly dominate `block`. A value from further away would hold a
+/// register for too long.
+pub(crate) fn blocks_above(
+    domtree: &DominatorTree,
+    block: Block,
+) -> impl Iterator<Item = Block> + Clone {
+    std::iter::successors(domtree.idom(block), |&b| domtree.idom(b)).take(8)
 }
 
 /// Gives each branch a jump table or exception table of its own.
