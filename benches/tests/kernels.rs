@@ -1,14 +1,14 @@
 //! The kernels agree with and without the pass, and are what the method says they are.
 
 use anyhow::Result;
-use clif_loopopt::{Config, Transform};
+use clif_loopopt::{Config, Effort, Transform};
 use clif_loopopt_bench::{
     Build, C_FLAGS, Case, Clang, Contender, Input, NESTS, Size, Style, count, kernel, kernels,
     target,
 };
 use clif_loopopt_exec::{End, Job, Machine};
 use cranelift_codegen::data_value::DataValue;
-use cranelift_codegen::ir::TrapCode;
+use cranelift_codegen::ir::{Function, TrapCode};
 use std::collections::HashSet;
 use std::fs;
 use std::path::Path;
@@ -273,5 +273,32 @@ fn the_c_driver_computes_what_the_clif_does() -> Result<()> {
         });
         assert_eq!(printed, hash.to_string(), "{name}");
     }
+    Ok(())
+}
+
+#[test]
+fn the_simplifier_finds_nothing_in_fast_loops_at_full_effort() -> Result<()> {
+    let mut found = Vec::new();
+    for words in ["x86_64 haswell", "aarch64", "riscv64"] {
+        let isa = target(Some(words))?;
+        for (kernel, style) in kernels().iter().flat_map(|k| Style::ALL.map(|s| (k, s))) {
+            let mut func = kernel.clif(style, &*isa);
+            let originals = func.dfg.num_blocks();
+            let config = Config::default().with_effort(Effort::Full);
+            clif_loopopt::optimize(&mut func, &*isa, &config);
+            let new_code = |func: &Function| -> Vec<_> {
+                let blocks = func.layout.blocks();
+                let new = blocks.filter(|block| block.as_u32() as usize >= originals);
+                new.flat_map(|block| func.layout.block_insts(block))
+                    .collect()
+            };
+            let before = new_code(&func);
+            clif_loopopt::simplify(&mut func);
+            if new_code(&func) != before {
+                found.push(format!("{} on {words}", kernel.symbol(style)));
+            }
+        }
+    }
+    assert!(found.is_empty(), "{found:#?}");
     Ok(())
 }

@@ -111,6 +111,7 @@ pub fn optimize_traced(
         &mut remarks,
         trace,
     );
+    let blocks = func.dfg.num_blocks();
     if config.allows(Transform::FastLoop)
         && fast_loops::run(
             func,
@@ -124,6 +125,13 @@ pub fn optimize_traced(
     {
         trace("fast-loop", func);
         ssa::clean(func);
+        // This takes a second analysis, and saves a few instructions for each entry to a nest.
+        if effort == Effort::Full && config.allows(Transform::Simplify) {
+            simplify::simplify_output(func, &|func, header| {
+                let is_original = (header.as_u32() as usize) < blocks;
+                is_original && (beyond_limit.contains(header) || embedder.skips_loop(func, header))
+            });
+        }
         trace("clean", func);
     }
     remarks

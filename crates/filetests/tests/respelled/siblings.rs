@@ -15,13 +15,22 @@ use cranelift_codegen::isa::TargetIsa;
 
 const SIBLINGS: usize = 10;
 
+#[derive(Clone, Copy)]
+enum Place {
+    Alone,
+    /// In a loop that leaves their bounds as they are.
+    Repeated,
+    /// In a loop whose counter is their start.
+    Moving,
+}
+
 /// Each loop is `for i in from..to: b[i] = a[i] ^ k`, with both indices checked or neither.
-fn siblings(s: Spelling, isa: &dyn TargetIsa, is_checked: bool) -> Option<Case> {
+fn siblings(s: Spelling, isa: &dyn TargetIsa, is_checked: bool, place: Place) -> Option<Case> {
     (s.counter.bits() >= 32 && s.data == I32 && !s.down).then_some(())?;
     let params = [I64, I64, s.counter, s.counter, s.counter, s.counter];
-    let func = s.function(isa, &params, |w, p| {
+    let row = |w: &mut Writer, p: &[Value], from| {
         for k in 0..SIBLINGS {
-            w.between(p[2], p[3], |w: &mut Writer, i| {
+            w.between(from, p[3], |w: &mut Writer, i| {
                 for &length in p[4..].iter().filter(|_| is_checked) {
                     let is_out = w.b.ins().icmp(IntCC::UnsignedGreaterThanOrEqual, i, length);
                     w.b.ins().trapnz(is_out, TrapCode::HEAP_OUT_OF_BOUNDS);
@@ -34,6 +43,13 @@ fn siblings(s: Spelling, isa: &dyn TargetIsa, is_checked: bool) -> Option<Case> 
                 let y = w.op_int(Bxor, x, 100 + k as i64);
                 w.b.ins().store(flags, y, b, 0);
             });
+        }
+    };
+    let func = s.function(isa, &params, |w, p| {
+        match place {
+            Place::Alone => row(w, p, p[2]),
+            Place::Repeated => w.below(p[2], |w, _| row(w, p, p[2])),
+            Place::Moving => w.below(p[2], |w, i| row(w, p, i)),
         }
         p[2]
     });
@@ -97,13 +113,27 @@ fn spares_short_loops(out: &Output) -> bool {
 
 #[test]
 fn unchecked_siblings_compute_their_count_once() {
-    sweep(|s, isa| siblings(s, isa, false), computes_bounds_once);
+    sweep(
+        |s, isa| siblings(s, isa, false, Place::Alone),
+        computes_bounds_once,
+    );
 }
 
 #[test]
 fn checked_siblings_compute_each_bound_once() {
     sweep(
-        |s, isa| siblings(s, isa, true),
+        |s, isa| siblings(s, isa, true, Place::Alone),
         |out| computes_bounds_once(out) && spares_short_loops(out),
     );
+}
+
+#[test]
+fn siblings_inside_a_loop_share_their_bounds() {
+    for place in [Place::Repeated, Place::Moving] {
+        let minima = |out: &Output| insts(&after_egraph(out.func), Opcode::Smin).count();
+        sweep(
+            |s, isa| siblings(s, isa, true, place),
+            |out| insts(out.func, Opcode::Vconst).count() >= SIBLINGS && minima(out) < SIBLINGS,
+        );
+    }
 }

@@ -2,7 +2,7 @@
 
 use super::Emitter;
 use crate::form::{Def, Imm, Node, Op};
-use clif_scev::Expr;
+use clif_scev::{Expr, Kind};
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::{Inst, Opcode, Type, Value, types};
 use smallvec::{SmallVec, smallvec};
@@ -108,7 +108,18 @@ impl Emitter<'_> {
         self.form
             .each_symbol(e, &mut |symbol, node| symbols.push((symbol, node)));
         for (symbol, node) in symbols {
-            if self.expander.lookup(symbol).is_none() {
+            // A count that turned out to be one of the function's values has that value's products.
+            if let Some([count]) = self.form.args_of(node, Opcode::Nop)
+                && let Def::Affine(a) = self.form.def(count).clone()
+                && a.is_invariant()
+                && !matches!(
+                    self.form.exprs.kind(a.base),
+                    Kind::Sum { .. } | Kind::Product(_)
+                )
+                && let Some(plain) = self.form.exprs.replace(e, symbol, a.base)
+            {
+                return self.expand(plain);
+            } else if self.expander.lookup(symbol).is_none() {
                 let value = self.value(node);
                 self.expander.know(&mut self.form.exprs, symbol, value);
             }

@@ -37,21 +37,36 @@ impl Emitter<'_, '_> {
     pub fn polynomial(&mut self, poly: Poly) -> Option<Value> {
         let (ty, mut rest) = (poly.ty, poly.clone());
         let mut totals: [Option<Value>; 2] = [None; 2];
+        // What is subtracted, and how many values are added.
+        let (mut taken, mut added) = (Poly::new(ty, []), 0);
         let mut include = |emitter: &mut Self, (value, negative): Signed| {
             let total = &mut totals[usize::from(negative)];
             *total = Some(total.map_or(value, |t| emitter.binary(Opcode::Iadd, ty, t, value)));
+            added += u32::from(!negative);
+            negative
         };
         while let Some(split) = self.best_split(&rest) {
             self.nesting += 1;
             let product = self.product(split.divisor, split.quotient);
             self.nesting -= 1;
-            include(self, product?);
+            if include(self, product?) {
+                taken.subtract(1, &rest.terms);
+                taken.subtract(-1, &split.rest.terms);
+            }
             rest = split.rest;
         }
         let constant = rest.take_constant();
         for term in &rest.terms {
-            let term = self.term(ty, term)?;
-            include(self, term);
+            let value = self.term(ty, term)?;
+            if include(self, value) {
+                taken.subtract(1, std::slice::from_ref(term));
+            }
+        }
+        // The end of an array, in `end - start`, is wanted again with other starts.
+        if let ([Some(plus), Some(_)], 2..) = (totals, added) {
+            let mut sum = poly.clone();
+            sum.subtract(-1, &taken.terms);
+            self.remember(sum, constant, plus);
         }
 
         // The constant comes last, where an address can absorb it and other sums can share the rest.

@@ -227,24 +227,12 @@ impl Group<'_> {
         let Some(place) = place.filter(|_| is_possible && !common.is_empty()) else {
             return;
         };
-        // Cranelift takes what is invariant out of the loop around, where one copy serves all.
-        let around = structure.loops.parent(self.first.l);
-        let is_invariant = |func: &Function, number| {
-            let mut homes = (numbering.leaves(number)).filter_map(|v| defining_block(func, v));
-            around.is_some_and(|around| !homes.any(|home| structure.loops.contains(around, home)))
-        };
         let (mut pos, mut made) = (FuncCursor::new(func).at_inst(place), FxHashMap::default());
         let test = numbering.emit(&mut pos, &mut made, self.test);
         let mut values: Vec<Value> = (common.iter())
             .map(|c| numbering.emit(&mut pos, &mut made, c.number))
             .collect();
-        let mut passed: Vec<&mut Value> = (values.iter_mut().zip(&common))
-            .filter(|(_, c)| !is_invariant(func, c.number))
-            .map(|(value, _)| value)
-            .collect();
-        if !passed.is_empty() {
-            pass_if(func, place, test, &mut passed);
-        }
+        pass_if(func, place, test, &mut values);
         for (copies, value) in common.into_iter().zip(values) {
             for inst in copies.insts {
                 let result = func.dfg.first_result(inst);
@@ -258,7 +246,7 @@ impl Group<'_> {
 
 /// Replaces `values` by parameters ahead of `place`. They are the same where `test` holds, and
 /// zero elsewhere.
-fn pass_if(func: &mut Function, place: Inst, test: Value, values: &mut [&mut Value]) {
+fn pass_if(func: &mut Function, place: Inst, test: Value, values: &mut [Value]) {
     let block = func.layout.inst_block(place).expect("it is in the layout");
     let (then, join) = (func.dfg.make_block(), func.dfg.make_block());
     func.layout.split_block(join, place);
@@ -266,10 +254,10 @@ fn pass_if(func: &mut Function, place: Inst, test: Value, values: &mut [&mut Val
     let mut pos = FuncCursor::new(func).at_bottom(block);
     let (mut args, mut zeros) = (Vec::new(), Vec::new());
     for value in values {
-        let ty = pos.func.dfg.value_type(**value);
-        args.push(BlockArg::Value(**value));
+        let ty = pos.func.dfg.value_type(*value);
+        args.push(BlockArg::Value(*value));
         zeros.push(BlockArg::Value(pos.ins().iconst(ty, 0)));
-        **value = pos.func.dfg.append_block_param(join, ty);
+        *value = pos.func.dfg.append_block_param(join, ty);
     }
     pos.ins().brif(test, then, &[], join, &zeros);
     pos.goto_bottom(then);

@@ -31,6 +31,9 @@ const MAX_BLOCK_INSTS: usize = 48;
 /// Around a loop are this many dominators of its header, and the blocks that it exits to.
 const SURROUNDINGS: usize = 2;
 
+/// A value that dies can leave another tree with no other user.
+const MAX_ROUNDS: usize = 4;
+
 /// Replaces values by cheaper equals, and removes checks that dominating ones imply.
 /// Returns how many values and checks went. `func` must pass Cranelift's verifier.
 ///
@@ -85,6 +88,26 @@ pub(crate) fn simplify_loops(
         }
     }
     Some(simplified)
+}
+
+/// Simplifies `func` with its fast loops, but for the loops whose headers `is_barred`.
+pub(crate) fn simplify_output(func: &mut Function, is_barred: &dyn Fn(&Function, Block) -> bool) {
+    for _ in 0..MAX_ROUNDS {
+        let structure = Structure::new(func);
+        let loops = &structure.loops;
+        let mut barred = EntitySet::new();
+        for l in loops.loops() {
+            let is_inside = loops.parent(l).is_some_and(|p| barred.contains(p));
+            if is_inside || is_barred(func, loops.header(l)) {
+                barred.insert(l);
+            }
+        }
+        let is_wanted = |block| loops.innermost(block).is_none_or(|l| !barred.contains(l));
+        match simplify_blocks(&mut structure.scev(func), &is_wanted) {
+            Some((simplified, _)) => *func = simplified,
+            None => break,
+        }
+    }
 }
 
 /// The innermost loop that each block is in or around, unless that loop is left alone.
