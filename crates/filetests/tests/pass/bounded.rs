@@ -1,7 +1,7 @@
 //! Huge functions on a small stack: the output stays within the cap, and each loop has a remark.
 
 use crate::huge::HUGE;
-use crate::support::{TARGETS, instructions, isa, parse};
+use crate::support::{TARGETS, applied, instructions, isa, parse};
 use clif_loopopt::{Config, Effort, Outcome, Reason, Remark, Transform};
 
 /// Optimises the largest function of a family, checks its growth, and returns the remarks.
@@ -18,6 +18,7 @@ fn remarks(name: &str, effort: Effort) -> Vec<Remark> {
     });
     cranelift_codegen::verify_function(&func, &*isa).unwrap();
     let cap = match effort {
+        Effort::Small => 500 + before / 4,
         Effort::Balanced => 6000 + 3 * before,
         _ => 16000 + 8 * before,
     };
@@ -38,7 +39,7 @@ fn declines(remarks: &[Remark], reason: Reason) -> bool {
 #[test]
 fn each_stays_within_the_cap_and_has_a_remark() {
     for huge in &HUGE {
-        for effort in [Effort::Balanced, Effort::Full] {
+        for effort in Effort::ALL {
             assert!(!remarks(huge.name, effort).is_empty(), "{}", huge.name);
         }
     }
@@ -50,4 +51,11 @@ fn a_loop_past_a_limit_is_said_to_be_too_large() {
         let remarks = remarks(name, Effort::Full);
         assert!(declines(&remarks, Reason::TooLarge), "{name}: {remarks:?}");
     }
+}
+
+#[test]
+fn loops_are_served_until_the_function_has_grown_enough() {
+    let remarks = remarks("nests of 8 by 8 trips", Effort::Small);
+    assert!(applied(&remarks).contains(Transform::FastLoop));
+    assert!(declines(&remarks, Reason::Growth));
 }
