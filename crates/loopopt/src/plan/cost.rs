@@ -1,6 +1,6 @@
 //! Estimates the cycles that a form takes. Only the order of two estimates means anything.
 
-use crate::form::{Def, Form, Item, Level, Loop, Node, NodeSet};
+use crate::form::{Def, Form, Item, Level, Loop, Node, NodeSet, each_item};
 use crate::target::Target;
 use cranelift_codegen::ir::Opcode;
 use rustc_hash::FxHashMap;
@@ -214,4 +214,18 @@ pub(super) fn per_iteration(form: &Form, l: &Loop, work_of: &dyn Fn(&Loop) -> Wo
         .into_iter()
         .map(|inner| iterations(form, inner) * per_iteration(form, inner, work_of));
     (work_of(l).cycles() + inner.sum::<f32>()) / l.width as f32
+}
+
+/// About how many instructions `items` become, at most. Each loop emits its own constants.
+pub(super) fn size(form: &Form, items: &[Item]) -> usize {
+    let runs = items.split_inclusive(|item| matches!(item, Item::Loop(_)));
+    let mut size = runs.map(|run| form.inputs(run).len()).sum();
+    each_item(items, &mut |item| {
+        size += match item {
+            Item::Loop(_) => 20,
+            Item::Exit { .. } | Item::If { .. } => 4,
+            _ => 2,
+        }
+    });
+    size
 }

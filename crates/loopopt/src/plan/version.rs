@@ -260,8 +260,7 @@ pub(super) fn version(
     }
     transforms.extend(matches!(role, Role::Peel | Role::Align(_)).then_some(Transform::Version));
     transforms.insert(Transform::FastLoop);
-    let mut size = form.inputs(&items).len();
-    each_item(&items, &mut |_| size += 1);
+    let size = cost::size(&form, &items);
     let fragile = fragile || apart.tests > 0;
     let version = Version {
         form,

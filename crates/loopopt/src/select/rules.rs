@@ -8,7 +8,8 @@ use crate::Reason;
 use clif_scev::{Loop, LoopForest};
 use cranelift_codegen::entity::SecondaryMap;
 
-/// A kernel is a function without calls that has at most so many instructions and loops.
+/// A kernel is a function without calls that has at most so many instructions, and at most
+/// so many loops unless they are plain.
 const KERNEL_INSTRUCTIONS: u32 = 400;
 const KERNEL_LOOPS: usize = 3;
 /// A nest is long if it is taken to run this many innermost iterations.
@@ -63,7 +64,9 @@ impl<'a> Evidence<'a> {
             nests,
             weight,
             is_leaf: calls == 0,
-            is_kernel: calls == 0 && instructions <= KERNEL_INSTRUCTIONS && count <= KERNEL_LOOPS,
+            is_kernel: calls == 0
+                && instructions <= KERNEL_INSTRUCTIONS
+                && (count <= KERNEL_LOOPS || plain >= ALL * weight),
             is_mostly_plain: plain >= MOST * weight,
         }
     }
