@@ -209,6 +209,13 @@ fn a_division_stays_behind_the_test_that_protects_it() {
          block3:
              v14 = iconst.i64 90000
              v29 = {divide} v14, v12
+             ; Checks that pass, so that a fast loop pays beside the division.
+             v16 = iadd v10, v14
+             trapz v16, user1
+             v17 = iadd v16, v10
+             trapz v17, user1
+             v18 = icmp ult v10, v14
+             trapz v18, user1
              {MIX}"
         );
         counted(&body, pairs(-2..50, &COUNTS))

@@ -2,7 +2,7 @@
 
 use crate::spelling::{Spelling, Writer, host};
 use crate::sweep::{Case, Output, analyze, insts, sweep};
-use clif_loopopt::{Config, Effort, Outcome, Transform};
+use clif_loopopt::{Config, Outcome, Transform};
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::Opcode::{Bxor, Iadd, Imul};
@@ -60,8 +60,7 @@ fn siblings(s: Spelling, isa: &dyn TargetIsa, is_checked: bool, place: Place) ->
     });
     Some(Case {
         pointers: 2,
-        // A lower effort takes only some of so many loops.
-        config: Config::default().with_effort(Effort::Full),
+        config: Config::default(),
         ..Case::new(func, &calls.collect::<Vec<_>>())
     })
 }

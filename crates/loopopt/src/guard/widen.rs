@@ -151,7 +151,12 @@ impl Guard {
                 let grows = x
                     .as_const(stride)
                     .map_or_else(|| x.terms(stride).any(|term| term.0 > 0), |c| c > 0);
-                let distance = distance.scale(x, if grows { -1 } else { 1 });
+                // Two 64-bit values that are known to move apart never meet.
+                let apart = x
+                    .as_const(distance.base)
+                    .is_some_and(|start| start != 0 && (start > 0) == grows)
+                    && x.ty(stride) == types::I64;
+                let distance = distance.scale(x, if grows != apart { -1 } else { 1 });
                 return Some(
                     self.widen(form, &distance, false)?
                         .offset(&mut form.exprs, -1),
