@@ -49,6 +49,8 @@ pub(crate) struct Guard {
     tests: Vec<(Node, bool)>,
     /// Upper bounds on `originals`. The first is the one that usually decides.
     limits: Vec<Expr>,
+    /// The limits that take a division at run time, each with its dividend and its divisor.
+    divisions: Vec<(Expr, Node, Node)>,
     items: Vec<Item>,
 }
 
@@ -69,6 +71,7 @@ impl Guard {
             required: FxHashSet::default(),
             tests: Vec::new(),
             limits: Vec::new(),
+            divisions: Vec::new(),
             items: Vec::new(),
         }
     }

@@ -116,6 +116,7 @@ impl Guard {
         let quotient = form.binary(Opcode::Udiv, total, divisor);
         let quotient = form.affine(quotient).ok_or(Reason::TooLarge)?.base;
         self.derive(form, quotient, Range::new(0, most));
+        self.divisions.push((quotient, total, fall));
         Ok(quotient)
     }
 
@@ -158,7 +159,10 @@ impl Guard {
 
     /// Whether the guard is so short that a single iteration may pay for it.
     pub fn is_short(&self) -> bool {
-        self.limits.len() == 1 && self.items.is_empty() && self.tests.is_empty()
+        self.limits.len() == 1
+            && self.divisions.is_empty()
+            && self.items.is_empty()
+            && self.tests.is_empty()
     }
 
     /// Whether the count is the least of several bounds.
@@ -274,7 +278,23 @@ impl Guard {
             loads |= *form.def(n) == Def::Result
         });
         let at = if loads { self.items.len() } else { 0 };
+        let division = self.divisions.iter().find(|d| d.0 == self.limits[0]);
+        let is_exact = least == work && division.is_none();
         let first = match below {
+            // A short loop should not wait for a division to learn that it is short.
+            None if let Some(&(_, total, fall)) = division => {
+                let needed = form.binary_imm(
+                    Opcode::Imul,
+                    fall,
+                    if form.as_const(weight) == Some(1) {
+                        fewest
+                    } else {
+                        1
+                    },
+                );
+                let enough = form.compare(IntCC::SignedGreaterThanOrEqual, total, needed);
+                decline_unless(form, enough, true)?
+            }
             None => at_least(form, work, fewest)?,
             Some(below) => {
                 let spare = form.binary_imm(Opcode::Isub, work, fewest);
@@ -283,7 +303,7 @@ impl Guard {
             }
         };
         self.items.splice(at..at, first);
-        if least != work {
+        if !is_exact {
             self.items.extend(at_least(form, least, step)?);
         }
         self.flush(form)?;
