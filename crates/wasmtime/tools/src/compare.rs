@@ -46,6 +46,11 @@ pub enum End {
 }
 
 impl End {
+    /// Whether both are the same trap, at whatever offsets.
+    fn is_same_trap(&self, other: &End) -> bool {
+        matches!((self, other), (End::Trapped(x, _), End::Trapped(y, _)) if x == y)
+    }
+
     fn of_error(error: &wasmtime::Error) -> Self {
         let frames = error.downcast_ref::<WasmBacktrace>().map(|b| b.frames());
         let offsets = frames.into_iter().flatten().map(|f| f.module_offset());
@@ -224,7 +229,14 @@ impl Case {
             (Ok(off), Ok(on)) => (off, on),
             (off, on) => {
                 let [off, on] = [off, on].map(|side| side.err().as_ref().map(End::of_error));
-                ensure!(off == on, "instantiation fails with {off:?} off, {on:?} on");
+                let difference = format!("instantiation, with {off:?} off and {on:?} on");
+                match (&off, &on) {
+                    _ if off == on => {}
+                    (Some(x), Some(y)) if x.is_same_trap(y) => {
+                        agreement.other_offsets = Some(difference);
+                    }
+                    _ => bail!(difference),
+                }
                 return Ok(agreement);
             }
         };
@@ -240,12 +252,8 @@ impl Case {
             if expected != end {
                 let difference =
                     format!("call {nth}, {call:?}:\noff: {expected:x?}\n on: {end:x?}");
-                match (&expected, &end) {
-                    (End::Trapped(x, _), End::Trapped(y, _)) if x == y => {
-                        agreement.other_offsets.get_or_insert(difference)
-                    }
-                    _ => bail!(difference),
-                };
+                ensure!(expected.is_same_trap(&end), difference);
+                agreement.other_offsets.get_or_insert(difference);
             }
             on.matches(&mut off)
                 .with_context(|| format!("after call {nth}, {call:?}"))?;
