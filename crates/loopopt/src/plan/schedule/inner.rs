@@ -34,8 +34,15 @@ impl Scheduler<'_> {
         } else {
             room.clamp(4, 8)
         };
+        // Where each stream has a pointer to step, a single copy would do more than the original.
+        let fewest = if self.target.max_scale == 0 && work.instructions <= SCALAR_PASS {
+            2
+        } else {
+            1
+        };
         let copies = power_below(
             (SCALAR_PASS / (work.instructions - 2).max(1))
+                .max(fewest)
                 .min(limit)
                 .min(most),
         );
