@@ -176,7 +176,10 @@ impl Form {
             (Sextend, _) if a.is_invariant() => Affine::invariant(x.sext(a.base, ty)),
             _ => return None,
         };
-        Some(self.node(result))
+        // Expressions are walked as trees. As operations, repeated squares stay a graph.
+        let mut parts = result.strides.iter().map(|s| s.1).chain([result.base]);
+        let is_small = !parts.any(|e| self.exprs.is_oversized(e));
+        is_small.then(|| self.node(result))
     }
 
     fn rewrite(&mut self, op: &Op, ty: Type) -> Option<Node> {
