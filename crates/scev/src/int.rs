@@ -4,17 +4,20 @@ use cranelift_codegen::ir::Type;
 use cranelift_codegen::ir::condcodes::IntCC;
 
 /// Whether expressions can have this type.
+#[inline]
 pub fn is_tracked(ty: Type) -> bool {
     ty.is_int() && ty.bits() <= 64
 }
 
 /// The low bits of `x`, read as signed.
+#[inline]
 pub fn wrap(ty: Type, x: i64) -> i64 {
     let spare = 64 - ty.bits();
     (x << spare) >> spare
 }
 
 /// The low bits of `x`, read as unsigned.
+#[inline]
 pub fn unsigned(ty: Type, x: i64) -> u64 {
     x as u64 & umax(ty)
 }
@@ -28,6 +31,7 @@ pub fn read(ty: Type, x: i64, signed: bool) -> i128 {
     }
 }
 
+#[inline]
 pub fn umax(ty: Type) -> u64 {
     u64::MAX >> (64 - ty.bits())
 }

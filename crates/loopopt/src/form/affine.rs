@@ -10,11 +10,18 @@ pub(crate) type Renumbering = Vec<(Level, Option<Level>)>;
 /// `base + Σ stride · t`, where `t` counts the iterations of a level from 0.
 ///
 /// The base and the strides are invariant in the whole nest, and have one type.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Affine {
     pub base: Expr,
     /// Outermost first; no stride is zero.
     pub strides: SmallVec<[(Level, Expr); 3]>,
+}
+
+/// A derived copy would go element by element, and this is among the pass's commonest operations.
+impl Clone for Affine {
+    fn clone(&self) -> Affine {
+        self.with_base(self.base)
+    }
 }
 
 impl Affine {
@@ -22,6 +29,13 @@ impl Affine {
         Affine {
             base,
             strides: SmallVec::new(),
+        }
+    }
+
+    pub fn with_base(&self, base: Expr) -> Affine {
+        Affine {
+            base,
+            strides: SmallVec::from_slice(&self.strides),
         }
     }
 
@@ -85,16 +99,15 @@ impl Affine {
         let mut mapped = Affine::invariant(f(x, self.base));
         for &(level, stride) in &self.strides {
             let stride = f(x, stride);
-            mapped = mapped.with_stride(x, level, stride);
+            if x.as_const(stride) != Some(0) {
+                mapped.strides.push((level, stride));
+            }
         }
         mapped
     }
 
     pub fn add(&self, x: &mut Exprs, other: &Affine) -> Affine {
-        let sum = Affine {
-            base: x.add(self.base, other.base),
-            strides: self.strides.clone(),
-        };
+        let sum = self.with_base(x.add(self.base, other.base));
         other
             .strides
             .iter()
@@ -102,8 +115,19 @@ impl Affine {
     }
 
     pub fn sub(&self, x: &mut Exprs, other: &Affine) -> Affine {
-        let negated = other.scale(x, -1);
-        self.add(x, &negated)
+        let mut difference = self.with_base(x.sub(self.base, other.base));
+        for &(level, stride) in &other.strides {
+            let back = x.neg(stride);
+            difference = difference.with_stride(x, level, back);
+        }
+        difference
+    }
+
+    /// `constant - self`.
+    pub fn subtracted_from(&self, x: &mut Exprs, constant: i64) -> Affine {
+        let mut difference = self.with_base(x.sum(x.ty(self.base), constant, [(-1, self.base)]));
+        difference.strides.iter_mut().for_each(|s| s.1 = x.neg(s.1));
+        difference
     }
 
     pub fn scale(&self, x: &mut Exprs, factor: i64) -> Affine {
@@ -115,10 +139,7 @@ impl Affine {
     }
 
     pub fn offset(&self, x: &mut Exprs, by: i64) -> Affine {
-        Affine {
-            base: x.offset(self.base, by),
-            strides: self.strides.clone(),
-        }
+        self.with_base(x.offset(self.base, by))
     }
 
     /// The value `by` iterations of `level` later.

@@ -21,7 +21,10 @@ pub(crate) use walk::{NodeSet, each_item};
 use clif_scev::{Expr, Exprs, Kind};
 use cranelift_codegen::entity::{PrimaryMap, entity_impl};
 use cranelift_codegen::ir::{Opcode, Type, Value, types};
-use rustc_hash::FxHashMap;
+use cranelift_codegen::packed_option::PackedOption;
+use hashbrown::HashTable;
+use rustc_hash::FxBuildHasher;
+use std::hash::BuildHasher;
 
 /// A value of the form.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -66,13 +69,16 @@ struct NodeData {
     range: Range,
     /// The longest chain of nodes that this one stands on. It bounds every recursion over nodes.
     depth: u32,
+    /// The expression that names it, once there is one.
+    symbol: PackedOption<Expr>,
 }
 
 /// The nodes of one nest. Its expressions have no leaves but symbols, which number nodes.
 pub(crate) struct Form {
     pub exprs: Exprs,
     nodes: PrimaryMap<Node, NodeData>,
-    index: FxHashMap<(Def, Type), Node>,
+    /// Every node but the results, with the hash of its definition.
+    index: HashTable<(Node, u64)>,
     deepest: u32,
 }
 
@@ -83,7 +89,7 @@ impl Default for Form {
         Form {
             exprs: Exprs::with_capacity(NODES),
             nodes: PrimaryMap::with_capacity(NODES),
-            index: FxHashMap::with_capacity_and_hasher(NODES, Default::default()),
+            index: HashTable::with_capacity(NODES),
             deepest: 0,
         }
     }
@@ -150,6 +156,7 @@ impl Form {
             varies,
             range: Range::of(ty),
             depth: 0,
+            symbol: None.into(),
         })
     }
 
@@ -165,11 +172,12 @@ impl Form {
 
     /// The node for `def`, as it is.
     pub fn intern(&mut self, def: Def, ty: Type) -> Node {
-        let key = (def, ty);
-        if let Some(&node) = self.index.get(&key) {
+        let hash = FxBuildHasher.hash_one((&def, ty));
+        let is_same = |&(node, _): &(Node, _)| *self.def(node) == def && self.ty(node) == ty;
+        if let Some(&(node, _)) = self.index.find(hash, is_same) {
             return node;
         }
-        let (varies, range) = match &key.0 {
+        let (varies, range) = match &def {
             Def::Affine(a) => (a.levels(), self.affine_range(a)),
             Def::Op(op) => (
                 op.args.iter().fold(0, |m, &a| m | self.varies(a)),
@@ -178,21 +186,29 @@ impl Form {
             _ => (0, Range::of(ty)),
         };
         let mut depth = 0;
-        self.each_operand_of(&key.0, &mut |n| depth = depth.max(self.nodes[n].depth + 1));
+        self.each_operand_of(&def, &mut |n| depth = depth.max(self.nodes[n].depth + 1));
         self.deepest = self.deepest.max(depth);
         let node = self.nodes.push(NodeData {
-            def: key.0.clone(),
+            def,
             ty,
             varies,
             range,
             depth,
+            symbol: None.into(),
         });
-        self.index.insert(key, node);
+        self.index
+            .insert_unique(hash, (node, hash), |entry| entry.1);
         node
     }
 
     fn symbol(&mut self, node: Node) -> Expr {
-        self.exprs.symbol(self.ty(node), node.0)
+        let data = &mut self.nodes[node];
+        let symbol = data
+            .symbol
+            .expand()
+            .unwrap_or_else(|| self.exprs.symbol(data.ty, node.0));
+        data.symbol = symbol.into();
+        symbol
     }
 
     /// The node that `e` is a symbol for.

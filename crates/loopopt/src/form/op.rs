@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 pub(crate) type Args = SmallVec<[Node; 3]>;
 
 /// An instruction without its place.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Op {
     pub opcode: Opcode,
     pub imm: Imm,
@@ -81,12 +81,19 @@ impl Imm {
     }
 }
 
+/// A derived copy would go argument by argument.
+impl Clone for Op {
+    fn clone(&self) -> Op {
+        Op::new(self.opcode, self.imm, &self.args)
+    }
+}
+
 impl Op {
     pub fn new(opcode: Opcode, imm: Imm, args: &[Node]) -> Op {
         Op {
             opcode,
             imm,
-            args: args.into(),
+            args: Args::from_slice(args),
         }
     }
 

@@ -52,6 +52,13 @@ impl Range {
         )
     }
 
+    pub fn scale(self, factor: i64) -> Range {
+        match factor {
+            1 => self,
+            _ => Range::new(factor, factor).mul(self),
+        }
+    }
+
     pub fn mul(self, other: Range) -> Range {
         // The usual case cannot saturate, and takes one instruction.
         let times = |a: i128, b: i128| match (i64::try_from(a), i64::try_from(b)) {
@@ -107,15 +114,18 @@ impl Form {
         terms: impl Iterator<Item = (i64, Expr)>,
         assumed: &impl Fn(Expr) -> Option<Range>,
     ) -> Range {
-        terms.fold(
-            Range::new(constant, constant),
-            |sum, (coefficient, monomial)| {
-                let atoms = self
-                    .atoms(monomial)
-                    .map(|a| assumed(a).unwrap_or_else(|| self.atom_range(a)));
-                sum.add(atoms.fold(Range::new(coefficient, coefficient), Range::mul))
-            },
-        )
+        let range = |atom| assumed(atom).unwrap_or_else(|| self.atom_range(atom));
+        let mut sum = Range::new(constant, constant);
+        for (coefficient, monomial) in terms {
+            sum = sum.add(match self.exprs.kind(monomial) {
+                Kind::Product(atoms) => atoms
+                    .iter()
+                    .map(|&atom| range(atom))
+                    .fold(Range::new(coefficient, coefficient), Range::mul),
+                _ => range(monomial).scale(coefficient),
+            });
+        }
+        sum
     }
 
     /// The factors of a monomial.

@@ -1,12 +1,35 @@
 //! Traversals of nodes and items, and the removal of dead ones.
 
 use super::{Access, Def, Form, Item, Node};
-use clif_scev::Expr;
-use cranelift_codegen::entity::EntitySet;
-use rustc_hash::FxHashMap;
-use smallvec::{SmallVec, smallvec};
+use clif_scev::{Expr, Kind};
+use cranelift_codegen::entity::EntityRef;
+use smallvec::SmallVec;
 
-pub(crate) type NodeSet = EntitySet<Node>;
+/// A set of nodes. It takes no allocation unless the form is large.
+#[derive(Clone, Default)]
+pub(crate) struct NodeSet(SmallVec<[u64; 16]>);
+
+impl NodeSet {
+    pub fn contains(&self, node: Node) -> bool {
+        let word = self.0.get(node.index() / 64);
+        word.is_some_and(|word| word >> (node.index() % 64) & 1 != 0)
+    }
+
+    /// Says whether `node` is new.
+    pub fn insert(&mut self, node: Node) -> bool {
+        while self.0.len() <= node.index() / 64 {
+            self.0.push(0);
+        }
+        let (word, bit) = (&mut self.0[node.index() / 64], 1 << (node.index() % 64));
+        std::mem::replace(word, *word | bit) & bit == 0
+    }
+}
+
+impl Extend<Node> for NodeSet {
+    fn extend<I: IntoIterator<Item = Node>>(&mut self, nodes: I) {
+        nodes.into_iter().for_each(|node| _ = self.insert(node));
+    }
+}
 
 /// Calls `f` on every item in order, each before those inside it.
 pub(crate) fn each_item<'a>(items: &'a [Item], f: &mut impl FnMut(&'a Item)) {
@@ -98,13 +121,12 @@ impl Item {
 impl Form {
     /// Calls `f` on each symbol of `e`, with its node.
     pub fn each_symbol(&self, e: Expr, f: &mut impl FnMut(Expr, Node)) {
-        let (mut stack, mut next) = (SmallVec::<[Expr; 8]>::new(), Some(e));
-        while let Some(e) = next {
-            match self.symbol_node(e) {
-                Some(node) => f(e, node),
-                None => self.exprs.kind(e).each_operand(|x| stack.push(x)),
+        for (_, monomial) in self.exprs.terms(e) {
+            match self.exprs.kind(monomial) {
+                Kind::Symbol(node) => f(monomial, Node(node)),
+                // The depth of an expression is limited.
+                kind => kind.each_operand(|operand| self.each_symbol(operand, f)),
             }
-            next = stack.pop();
         }
     }
 
@@ -112,9 +134,9 @@ impl Form {
         match def {
             Def::Op(op) => op.args.iter().copied().for_each(f),
             Def::Affine(a) => {
-                for e in a.strides.iter().map(|s| s.1).chain([a.base]) {
-                    self.each_symbol(e, &mut |_, node| f(node));
-                }
+                let mut each = |e| self.each_symbol(e, &mut |_, node| f(node));
+                a.strides.iter().for_each(|s| each(s.1));
+                each(a.base);
             }
             _ => {}
         }
@@ -125,8 +147,7 @@ impl Form {
     pub fn reach(&self, from: Node, seen: &mut NodeSet, f: &mut impl FnMut(Node)) {
         let (mut stack, mut next) = (SmallVec::<[Node; 16]>::new(), Some(from));
         while let Some(node) = next {
-            if !seen.contains(node) {
-                seen.insert(node);
+            if seen.insert(node) {
                 f(node);
                 self.each_operand_of(self.def(node), &mut |n| stack.push(n));
             }
@@ -136,14 +157,14 @@ impl Form {
 
     /// Whether `node` is computed from `source` without an item in between.
     pub fn uses(&self, node: Node, source: Node) -> bool {
-        let mut seen = NodeSet::with_capacity(self.len());
+        let mut seen = NodeSet::default();
         self.reach(node, &mut seen, &mut |_| {});
         seen.contains(source)
     }
 
     /// The nodes that `items` and all inside them read, as far as results.
     pub fn inputs(&self, items: &[Item]) -> Vec<Node> {
-        let (mut seen, mut nodes) = (NodeSet::with_capacity(self.len()), Vec::new());
+        let (mut seen, mut nodes) = (NodeSet::default(), Vec::with_capacity(self.len()));
         each_item(items, &mut |item| {
             item.each_input(&mut |n| self.reach(n, &mut seen, &mut |n| nodes.push(n)))
         });
@@ -152,33 +173,36 @@ impl Form {
 
     /// Removes the loads, phis, merges, branches and loops that no effect depends on.
     pub fn sweep(&self, items: &mut Vec<Item>) {
-        let mut needs: FxHashMap<Node, SmallVec<[Node; 4]>> = FxHashMap::default();
-        let mut work = Vec::new();
+        // Pairs of a result and a node that it needs.
+        let mut needs: Vec<(Node, Node)> = Vec::with_capacity(64);
+        let mut work = Vec::with_capacity(64);
         each_item(items, &mut |item| match item {
             Item::Load { result, access } if access.is_plain() => {
-                access.each_input(&mut |n| needs.entry(*result).or_default().push(n));
+                access.each_input(&mut |n| needs.push((*result, n)));
             }
             Item::If { cond, merges, .. } => {
-                needs.extend(
-                    merges
-                        .iter()
-                        .map(|m| (m.result, smallvec![*cond, m.values[0], m.values[1]])),
-                );
+                for m in merges {
+                    needs.extend([*cond, m.values[0], m.values[1]].map(|n| (m.result, n)));
+                }
                 work.extend(item.has_effect().then_some(*cond));
             }
             Item::Loop(l) => {
                 for phi in &l.phis {
-                    needs.insert(phi.node, smallvec![phi.init, phi.next, l.count]);
-                    needs.insert(phi.last, smallvec![phi.node]);
+                    needs.extend([phi.init, phi.next, l.count].map(|n| (phi.node, n)));
+                    needs.push((phi.last, phi.node));
                 }
                 work.extend(item.has_effect().then_some(l.count));
             }
             _ => item.each_input(&mut |n| work.push(n)),
         });
-        let mut live = NodeSet::with_capacity(self.len());
+        needs.sort_unstable_by_key(|need| need.0);
+        let mut live = NodeSet::default();
         while let Some(node) = work.pop() {
             self.reach(node, &mut live, &mut |n| {
-                work.extend(needs.get(&n).into_iter().flatten())
+                if *self.def(n) == Def::Result {
+                    let own = &needs[needs.partition_point(|need| need.0 < n)..];
+                    work.extend(own.iter().take_while(|need| need.0 == n).map(|need| need.1));
+                }
             });
         }
         retain(items, &live);

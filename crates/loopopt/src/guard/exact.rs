@@ -26,17 +26,18 @@ impl Guard {
         // The terms of `b - a`. Few differences are ever needed again, so none is interned.
         let x = &form.exprs;
         debug_assert!(x.ty(a) == types::I64 && x.ty(b) == types::I64);
+        if let Some(difference) = x.constant_difference(b, a) {
+            return difference >= 0;
+        }
         let factor = |e, monomial| x.terms(e).find(|t| t.1 == monomial).map_or(0, |t| t.0);
         let of_b = x.terms(b).map(|(c, m)| (c.wrapping_sub(factor(a, m)), m));
         let only_a = x.terms(a).filter(|t| factor(b, t.1) == 0);
         let terms = of_b.chain(only_a.map(|(c, m)| (c.wrapping_neg(), m)));
         let constant = x.constant_term(b).wrapping_sub(x.constant_term(a));
         let assumed = |atom| self.assumed.get(&atom).copied();
-        a == b
-            || form
-                .sum_range(constant, terms.filter(|t| t.0 != 0), &assumed)
-                .lo
-                >= 0
+        form.sum_range(constant, terms.filter(|t| t.0 != 0), &assumed)
+            .lo
+            >= 0
     }
 
     /// Makes the guard test that `atom` is in `range`, whose size is a power of two. An earlier
@@ -59,36 +60,38 @@ impl Guard {
         }
     }
 
-    /// Assumes as much of the atoms of `e` as it takes to keep `e` inside 64 bits.
-    pub fn fit(&mut self, form: &Form, e: Expr) -> Option<()> {
+    /// Assumes as much of the atoms of `e` as it takes to keep `e` inside 64 bits, and gives its range.
+    pub fn fit(&mut self, form: &Form, e: Expr) -> Option<Range> {
+        let constant = form.exprs.constant_term(e);
+        let (mut sum, mut has_assumed) = (Range::new(constant, constant), false);
         for (coefficient, monomial) in form.exprs.terms(e) {
-            let atoms: SmallVec<[Expr; 4]> = form.atoms(monomial).collect();
-            if atoms
-                .iter()
-                .any(|&atom| matches!(form.exprs.kind(atom), Kind::Sum { .. }))
-            {
+            let is_sum = |atom| matches!(form.exprs.kind(atom), Kind::Sum { .. });
+            if form.atoms(monomial).any(is_sum) {
                 return None;
             }
-            let term = self
-                .range(form, monomial)
-                .mul(Range::new(coefficient, coefficient));
+            let term = self.range(form, monomial).scale(coefficient);
+            sum = sum.add(term);
             if term.within(Range::signed(TERM_BITS + 1)) {
                 continue;
             }
             let room = TERM_BITS.checked_sub(64 - coefficient.unsigned_abs().leading_zeros())?;
-            let bits = (room / atoms.len() as u32).min(ATOM_BITS);
+            let bits = (room / form.atoms(monomial).count() as u32).min(ATOM_BITS);
             if bits < FEWEST_BITS {
                 return None;
             }
-            for atom in atoms {
+            for atom in form.atoms(monomial) {
                 if !self.range(form, atom).within(Range::signed(bits + 1)) {
                     self.assume(atom, Range::unsigned(bits));
                 }
             }
+            has_assumed = true;
         }
-        self.range(form, e)
-            .within(Range::signed(SUM_BITS + 2))
-            .then_some(())
+        let range = if has_assumed {
+            self.range(form, e)
+        } else {
+            sum
+        };
+        range.within(Range::signed(SUM_BITS + 2)).then_some(range)
     }
 
     /// `factor * a` over the integers.
@@ -127,8 +130,7 @@ impl Guard {
     /// Whether the `i64` `stride` is at least zero, rather than at most zero. If it could be
     /// either, the guard tests for the sign that its terms suggest.
     pub fn ascends(&mut self, form: &mut Form, stride: Expr) -> Option<bool> {
-        self.fit(form, stride)?;
-        let range = self.range(form, stride);
+        let range = self.fit(form, stride)?;
         if range.lo >= 0 || range.hi <= 0 {
             return Some(range.lo >= 0);
         }

@@ -79,7 +79,7 @@ impl Guard {
     /// Requires `value >= 0` on every iteration.
     pub fn require(&mut self, form: &Form, value: Affine) {
         let trivial = |e| self.range(form, e).lo >= 0;
-        if !(trivial(value.base) && value.strides.iter().all(|s| trivial(s.1))) {
+        if !(value.strides.iter().all(|s| trivial(s.1)) && trivial(value.base)) {
             self.conditions.push(Condition {
                 value,
                 is_exit: false,
@@ -161,8 +161,7 @@ impl Guard {
         if self.required.contains(&e) {
             return Ok(());
         }
-        self.fit(form, e).ok_or(Reason::TooLarge)?;
-        let range = self.range(form, e);
+        let range = self.fit(form, e).ok_or(Reason::TooLarge)?;
         if range.hi < 0 {
             return Err(Reason::GuardFails);
         }

@@ -71,11 +71,11 @@ impl Guard {
     /// constant `fall` in each. The result is at most zero if the first fails.
     pub fn passes(&mut self, form: &mut Form, margin: Expr, fall: i64) -> Option<Expr> {
         let total = form.exprs.offset(margin, fall);
-        self.fit(form, total)?;
+        let range = self.fit(form, total)?;
         if let Some(quotient) = self.divide_terms(form, total, fall) {
             return Some(quotient);
         }
-        let (range, total) = (self.range(form, total), form.invariant(total));
+        let total = form.invariant(total);
         let quotient = match fall.count_ones() {
             1 => form.binary_imm(Opcode::Sshr, total, fall.trailing_zeros().into()),
             _ => form.binary_imm(Opcode::Sdiv, total, fall),
@@ -274,7 +274,7 @@ impl Guard {
         };
         // Short loops leave by the very first test, unless it needs a load.
         let mut loads = false;
-        form.reach(work, &mut NodeSet::new(), &mut |n| {
+        form.reach(work, &mut NodeSet::default(), &mut |n| {
             loads |= *form.def(n) == Def::Result
         });
         let at = if loads { self.items.len() } else { 0 };

@@ -28,6 +28,16 @@ fn extend(x: &mut Exprs, e: Expr, signed: bool) -> Expr {
     }
 }
 
+/// The values of `ty`, as far as the guard can compute with them.
+fn limits(ty: Type, signed: bool) -> Range {
+    let bits = ty.bits().min(SUM_BITS - 1);
+    if signed {
+        Range::signed(bits)
+    } else {
+        Range::unsigned(bits)
+    }
+}
+
 impl Guard {
     /// An `i64` that equals `a`, read as signed or unsigned, on every iteration.
     ///
@@ -46,28 +56,32 @@ impl Guard {
         if signed && ty == types::I64 && !a.is_invariant() {
             self.allow_negative(form, wide.base);
         }
-        for e in wide.strides.iter().map(|s| s.1).chain([wide.base]) {
-            self.fit(form, e)?;
-            self.range(form, e)
-                .within(Range::signed(SUM_BITS - 2))
-                .then_some(())?;
+        let mut bounded = |e| {
+            self.fit(form, e)
+                .filter(|r| r.within(Range::signed(SUM_BITS - 2)))
+        };
+        let mut steps = Range::new(0, 0);
+        for &(_, stride) in &wide.strides {
+            steps = steps.hull(bounded(stride)?);
         }
-        self.require_within(form, &wide, ty, signed);
+        let (start, limits) = (bounded(wide.base)?, limits(ty, signed));
+        if start.lo < limits.lo || steps.lo < 0 {
+            self.require_at_least(form, &wide, limits.lo);
+        }
+        if start.hi > limits.hi || steps.hi > 0 {
+            self.require_at_most(form, &wide, limits.hi);
+        }
         Some(wide)
     }
 
-    fn require_within(&mut self, form: &mut Form, wide: &Affine, ty: Type, signed: bool) {
-        let bits = ty.bits().min(SUM_BITS - 1);
-        let range = if signed {
-            Range::signed(bits)
-        } else {
-            Range::unsigned(bits)
-        };
-        let above = wide.offset(&mut form.exprs, -range.lo as i64);
+    fn require_at_least(&mut self, form: &mut Form, wide: &Affine, least: i128) {
+        let above = wide.offset(&mut form.exprs, -least as i64);
         self.require(form, above);
-        let below = wide
-            .scale(&mut form.exprs, -1)
-            .offset(&mut form.exprs, range.hi as i64);
+    }
+
+    fn require_at_most(&mut self, form: &mut Form, wide: &Affine, most: i128) {
+        let x = &mut form.exprs;
+        let below = wide.subtracted_from(x, most as i64);
         self.require(form, below);
     }
 
@@ -194,7 +208,9 @@ impl Guard {
                 self.product(form, factor.base, &a)?
             }
         };
-        self.require_within(form, &exact, ty, signed);
+        let limits = limits(ty, signed);
+        self.require_at_least(form, &exact, limits.lo);
+        self.require_at_most(form, &exact, limits.hi);
         Some(())
     }
 }

@@ -104,7 +104,7 @@ impl Lifter<'_, '_> {
             ),
             _ => {}
         });
-        let (mut seen, mut work) = (NodeSet::new(), self.deciders.clone());
+        let (mut seen, mut work) = (NodeSet::default(), self.deciders.clone());
         while let Some(node) = work.pop() {
             self.nest.form.reach(node, &mut seen, &mut |n| {
                 work.extend(feeds.get(&n).into_iter().flatten())

@@ -8,6 +8,7 @@ use crate::{Extent, Reason, Transform};
 use clif_scev::Kind;
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{Inst, MemFlagsData, Opcode, Type, Value, types};
+use smallvec::SmallVec;
 
 /// The type in memory of an extending load or a truncating store, and whether it is signed.
 pub(super) fn narrow_access(opcode: Opcode) -> Option<(Type, bool)> {
@@ -281,7 +282,7 @@ impl Lifter<'_, '_> {
     fn require_accessible(&mut self, inst: Inst, addr: Node, ty: Type) -> Option<()> {
         let address = self.nest.form.affine(addr)?;
         let form = &self.nest.form;
-        let bases: Vec<_> = form
+        let bases: SmallVec<[_; 4]> = form
             .exprs
             .terms(address.base)
             .filter(|term| term.0 == 1)
@@ -292,14 +293,14 @@ impl Lifter<'_, '_> {
             .find_map(|(base, node)| Some((base, self.length(inst, node)?)))?;
         let (form, guard) = (&mut self.nest.form, &mut self.nest.guard);
         let index = address.sub(&mut form.exprs, &Affine::invariant(base));
-        let (end, length) = (
-            index.offset(&mut form.exprs, ty.bytes().into()),
-            form.affine(length)?,
-        );
+        let length = form.affine(length)?;
         let mark = guard.mark();
-        let margin = guard
-            .widen(form, &index, false)
-            .and_then(|_| guard.margin(form, IntCC::UnsignedLessThanOrEqual, &end, &length));
+        let margin = guard.widen(form, &index, false).and_then(|index| {
+            let room = guard
+                .widen(form, &length, false)?
+                .sub(&mut form.exprs, &index);
+            Some(room.offset(&mut form.exprs, -i64::from(ty.bytes())))
+        });
         match margin.filter(|margin| guard.range(form, margin.base).hi >= 0) {
             Some(margin) => guard.require(form, margin),
             None => return (guard.rollback(mark), None).1,

@@ -79,7 +79,8 @@ impl Memory {
                 };
             }
         }
-        ends.iter().try_for_each(|end| guard.fit(form, end.base))?;
+        ends.iter()
+            .try_for_each(|end| guard.fit(form, end.base).map(drop))?;
         let [low, high] = ends.map(|end| end.add(&mut form.exprs, &Affine::invariant(addr.base)));
         Some((low, high))
     }

@@ -77,7 +77,7 @@ pub(super) fn straight_work(
     items: &[Item],
     extra: impl Iterator<Item = Node>,
 ) -> Work {
-    let (mut work, mut seen) = (Work::default(), NodeSet::with_capacity(form.len()));
+    let (mut work, mut seen) = (Work::default(), NodeSet::default());
     let mut roots: Vec<Node> = extra.collect();
     each_own(items, &mut |item| {
         work.instructions += match item {
@@ -103,7 +103,7 @@ pub(super) fn straight_work(
     roots
         .into_iter()
         .for_each(|root| form.reach(root, &mut seen, &mut |node| nodes.push(node)));
-    let mut fused = NodeSet::new();
+    let mut fused = NodeSet::default();
     for halves in nodes
         .iter()
         .filter_map(|&node| form.args_of::<2>(node, Opcode::IaddPairwise))
@@ -161,7 +161,7 @@ fn latency(form: &Form, target: &Target, l: &Loop) -> u32 {
         }
         _ => {}
     });
-    let mut seen = NodeSet::with_capacity(form.len());
+    let mut seen = NodeSet::default();
     let roots: Vec<Node> = feeds
         .iter()
         .flat_map(|feed| feed.2.iter().copied())

@@ -47,8 +47,8 @@ pub(crate) fn reductions(form: &mut Form, l: &Loop) -> Vec<Option<Reduction>> {
         if !is_word(form.ty(phi.node)) {
             return None;
         }
-        let (mut nodes, mut chain) = (Vec::new(), NodeSet::new());
-        form.reach(phi.next, &mut NodeSet::new(), &mut |n| nodes.push(n));
+        let (mut nodes, mut chain) = (Vec::new(), NodeSet::default());
+        form.reach(phi.next, &mut NodeSet::default(), &mut |n| nodes.push(n));
         nodes.sort_unstable();
         for node in nodes {
             if node == phi.node

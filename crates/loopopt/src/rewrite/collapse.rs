@@ -58,7 +58,7 @@ fn merge(form: &mut Form, outer: &mut Loop, guard: &mut Guard) -> Option<[Level;
         })
     };
     let phis: Vec<Phi> = inner.phis.iter().map(through).collect::<Option<_>>()?;
-    let (mut nodes, mut seen) = (form.inputs(&inner.body), NodeSet::new());
+    let (mut nodes, mut seen) = (form.inputs(&inner.body), NodeSet::default());
     phis.iter()
         .for_each(|phi| form.reach(phi.next, &mut seen, &mut |node| nodes.push(node)));
     let mut trial = guard.clone();
@@ -87,7 +87,7 @@ fn merge(form: &mut Form, outer: &mut Loop, guard: &mut Guard) -> Option<[Level;
     let count = trial.product(form, counts[0].base, &counts[1])?;
     trial
         .fit(form, count.base)
-        .filter(|()| trial.range(form, count.base).hi <= 4 * i128::from(MAX_COUNT))?;
+        .filter(|range| range.hi <= 4 * i128::from(MAX_COUNT))?;
     *guard = trial;
     let levels = [outer.level, inner.level];
     *outer = Loop {

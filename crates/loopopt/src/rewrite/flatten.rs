@@ -88,7 +88,7 @@ fn can_flatten(
     reached: &[Access],
 ) -> bool {
     if which == Flatten::Cheap {
-        let (mut seen, mut operations) = (NodeSet::new(), 0);
+        let (mut seen, mut operations) = (NodeSet::default(), 0);
         form.reach(cond, &mut seen, &mut |_| {});
         let mut slow = false;
         for value in merges.iter().flat_map(|m| m.values) {

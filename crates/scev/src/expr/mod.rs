@@ -21,8 +21,8 @@ use std::hash::{Hash, Hasher};
 
 use cranelift_codegen::entity::{PrimaryMap, entity_impl};
 use cranelift_codegen::ir::{Type, Value};
-use cranelift_codegen::packed_option::PackedOption;
-use rustc_hash::{FxHashMap, FxHasher};
+use hashbrown::HashTable;
+use rustc_hash::FxHasher;
 use smallvec::SmallVec;
 
 pub use binary::BinOp;
@@ -114,7 +114,7 @@ pub enum Kind<'a> {
 #[derive(Clone, Copy, Debug)]
 enum Stored {
     Plain(Kind<'static>),
-    Sum { constant: i64, start: u32, len: u32 },
+    Sum,
     Product { start: u32, len: u32 },
 }
 
@@ -123,8 +123,9 @@ struct Node {
     stored: Stored,
     /// Depends on the structure alone, never on ids. Operands are sorted by it.
     key: u64,
-    /// The previous node with the same key and type.
-    collision: PackedOption<Expr>,
+    /// Every node is a polynomial too: this, plus a range of the arena's terms.
+    constant: i64,
+    terms: (u32, u32),
     ty: Type,
     size: u16,
     depth: u8,
@@ -151,7 +152,7 @@ pub struct Exprs {
     nodes: PrimaryMap<Expr, Node>,
     terms: Vec<(i64, Expr)>,
     factors: Vec<Expr>,
-    table: FxHashMap<u64, Expr>,
+    table: HashTable<Expr>,
 }
 
 impl Exprs {
@@ -164,9 +165,9 @@ impl Exprs {
     pub fn with_capacity(nodes: usize) -> Self {
         Self {
             nodes: PrimaryMap::with_capacity(nodes),
-            terms: Vec::with_capacity(nodes),
+            terms: Vec::with_capacity(2 * nodes),
             factors: Vec::new(),
-            table: FxHashMap::with_capacity_and_hasher(nodes, Default::default()),
+            table: HashTable::with_capacity(nodes),
         }
     }
 
@@ -175,13 +176,9 @@ impl Exprs {
     pub fn kind(&self, e: Expr) -> Kind<'_> {
         match self.nodes[e].stored {
             Stored::Plain(kind) => kind,
-            Stored::Sum {
-                constant,
-                start,
-                len,
-            } => Kind::Sum {
-                constant,
-                terms: &self.terms[start as usize..][..len as usize],
+            Stored::Sum => Kind::Sum {
+                constant: self.nodes[e].constant,
+                terms: self.term_list(e),
             },
             Stored::Product { start, len } => {
                 Kind::Product(&self.factors[start as usize..][..len as usize])
@@ -198,10 +195,8 @@ impl Exprs {
     /// The value of a constant, sign-extended.
     #[inline]
     pub fn as_const(&self, e: Expr) -> Option<i64> {
-        match self.nodes[e].stored {
-            Stored::Plain(Kind::Const(c)) => Some(c),
-            _ => None,
-        }
+        let node = &self.nodes[e];
+        (node.terms.0 == node.terms.1).then_some(node.constant)
     }
 
     /// The value of a constant, zero-extended.
@@ -211,7 +206,8 @@ impl Exprs {
 
     /// The constant `c`, wrapped to `ty`.
     pub fn constant(&mut self, ty: Type, c: i64) -> Expr {
-        self.plain(ty, Kind::Const(int::wrap(ty, c)))
+        let kind = Kind::Const(int::wrap(ty, c));
+        self.intern(ty, kind, Stored::Plain(kind))
     }
 
     /// An SSA value, taken as it is.
@@ -256,6 +252,7 @@ impl Exprs {
 
     /// Whether `e` is past the limits on size and depth. The analysis returns no such expression,
     /// and gives its weakest answer when asked about one.
+    #[inline]
     pub fn is_oversized(&self, e: Expr) -> bool {
         let node = &self.nodes[e];
         node.size > MAX_SIZE || node.depth > MAX_DEPTH
@@ -266,44 +263,58 @@ impl Exprs {
         (self.nodes[e].key, e.0)
     }
 
+    #[inline]
+    fn term_list(&self, e: Expr) -> &[(i64, Expr)] {
+        let (start, end) = self.nodes[e].terms;
+        &self.terms[start as usize..end as usize]
+    }
+
     fn plain(&mut self, ty: Type, kind: Kind<'static>) -> Expr {
-        self.intern(ty, kind, |_| Stored::Plain(kind))
+        self.intern(ty, kind, Stored::Plain(kind))
     }
 
     fn sum_node(&mut self, ty: Type, constant: i64, terms: &[(i64, Expr)]) -> Expr {
-        self.intern(ty, Kind::Sum { constant, terms }, |exprs| {
-            let (start, len) = (exprs.terms.len() as u32, terms.len() as u32);
-            exprs.terms.extend_from_slice(terms);
-            Stored::Sum {
-                constant,
-                start,
-                len,
-            }
-        })
+        self.intern(ty, Kind::Sum { constant, terms }, Stored::Sum)
     }
 
     fn product_node(&mut self, ty: Type, factors: &[Expr]) -> Expr {
-        self.intern(ty, Kind::Product(factors), |exprs| {
-            let (start, len) = (exprs.factors.len() as u32, factors.len() as u32);
-            exprs.factors.extend_from_slice(factors);
-            Stored::Product { start, len }
-        })
+        let (start, len) = (self.factors.len() as u32, factors.len() as u32);
+        self.intern(ty, Kind::Product(factors), Stored::Product { start, len })
     }
 
-    fn intern(&mut self, ty: Type, kind: Kind, store: impl FnOnce(&mut Self) -> Stored) -> Expr {
+    /// Inlined, so that a caller who names the kind gets a search for that kind alone.
+    #[inline(always)]
+    fn intern(&mut self, ty: Type, kind: Kind, stored: Stored) -> Expr {
         let key = self.key_of(ty, kind);
-        let first = self.table.get(&key).copied();
-        let mut candidate = first;
-        while let Some(e) = candidate {
-            if self.ty(e) == ty && self.kind(e) == kind {
-                return e;
+        let is_same =
+            |&e: &Expr| self.nodes[e].key == key && self.ty(e) == ty && self.kind(e) == kind;
+        match self.table.find(scramble(key), is_same) {
+            Some(&e) => e,
+            None => self.create(ty, kind, stored, key),
+        }
+    }
+
+    fn create(&mut self, ty: Type, kind: Kind, stored: Stored, key: u64) -> Expr {
+        let (e, first_term) = (self.nodes.next_key(), self.terms.len() as u32);
+        let constant = match kind {
+            Kind::Const(constant) => constant,
+            Kind::Sum { constant, terms } => {
+                self.terms.extend_from_slice(terms);
+                constant
             }
-            candidate = self.nodes[e].collision.expand();
+            _ => {
+                self.terms.push((1, e));
+                0
+            }
+        };
+        if let Kind::Product(factors) = kind {
+            self.factors.extend_from_slice(factors);
         }
         let mut node = Node {
-            stored: store(self),
+            stored,
             key,
-            collision: first.into(),
+            constant,
+            terms: (first_term, self.terms.len() as u32),
             ty,
             size: 1,
             depth: 1,
@@ -322,12 +333,15 @@ impl Exprs {
             node.can_trap |= operand.can_trap;
             node.has_iteration |= operand.has_iteration;
         });
-        let e = self.nodes.push(node);
-        self.table.insert(key, e);
+        self.nodes.push(node);
+        let nodes = &self.nodes;
+        self.table
+            .insert_unique(scramble(key), e, |&e| scramble(nodes[e].key));
         e
     }
 
     /// Leaves sort by their number, which prints well; other nodes by a hash of their structure.
+    #[inline(always)]
     fn key_of(&self, ty: Type, kind: Kind) -> u64 {
         let leaf =
             |class: u64, index: u32| class << 60 | u64::from(index) << 8 | u64::from(ty.bits());
@@ -423,7 +437,7 @@ impl Exprs {
 
 impl Kind<'_> {
     /// Calls `f` on each of [`Exprs::operands`], without collecting them.
-    #[inline]
+    #[inline(always)]
     pub fn each_operand(self, f: impl FnMut(Expr)) {
         let list: &[Expr] = match self {
             Kind::Const(_) | Kind::Value(_) | Kind::Symbol(_) | Kind::Iteration(_) => &[],

@@ -53,10 +53,10 @@ impl Exprs {
 
     /// `c * a`.
     pub fn scale(&mut self, a: Expr, c: i64) -> Expr {
-        if c == 1 {
-            a
-        } else {
-            self.sum(self.ty(a), 0, [(c, a)])
+        match self.as_const(a) {
+            _ if c == 1 => a,
+            Some(constant) => self.constant(self.ty(a), constant.wrapping_mul(c)),
+            None => self.sum(self.ty(a), 0, [(c, a)]),
         }
     }
 
@@ -66,11 +66,7 @@ impl Exprs {
             return a;
         }
         let (ty, constant) = (self.ty(a), self.constant_term(a).wrapping_add(c));
-        let terms = match self.kind(a) {
-            Kind::Const(_) => Terms::new(),
-            Kind::Sum { terms, .. } => Terms::from_slice(terms),
-            _ => Terms::from_slice(&[(1, a)]),
-        };
+        let terms = Terms::from_slice(self.term_list(a));
         self.canonical(ty, constant, &terms)
     }
 
@@ -129,28 +125,21 @@ impl Exprs {
     /// The constant term of `e`, sign-extended.
     #[inline]
     pub fn constant_term(&self, e: Expr) -> i64 {
-        match self.kind(e) {
-            Kind::Const(constant) | Kind::Sum { constant, .. } => constant,
-            _ => 0,
-        }
+        self.nodes[e].constant
     }
 
     /// `a - b` if that is a constant. Builds nothing.
+    #[inline]
     pub fn constant_difference(&self, a: Expr, b: Expr) -> Option<i64> {
         let difference = self.constant_term(a).wrapping_sub(self.constant_term(b));
-        (self.ty(a) == self.ty(b) && self.terms(a).eq(self.terms(b)))
+        (self.ty(a) == self.ty(b) && self.term_list(a) == self.term_list(b))
             .then(|| int::wrap(self.ty(a), difference))
     }
 
     /// The terms of any `e` but the constant one, as (coefficient, monomial).
     #[inline]
     pub fn terms(&self, e: Expr) -> impl Iterator<Item = (i64, Expr)> + '_ {
-        let (many, one) = match self.kind(e) {
-            Kind::Const(_) => (&[][..], None),
-            Kind::Sum { terms, .. } => (terms, None),
-            _ => (&[][..], Some((1, e))),
-        };
-        many.iter().copied().chain(one)
+        self.term_list(e).iter().copied()
     }
 
     pub(crate) fn factors(&self, monomial: Expr) -> Factors {

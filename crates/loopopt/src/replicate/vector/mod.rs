@@ -73,7 +73,8 @@ fn divergent(form: &Form, l: &Loop, extra: impl Iterator<Item = Node>) -> NodeSe
         ),
         _ => {}
     });
-    let (mut set, mut seen, mut nodes) = (NodeSet::new(), NodeSet::new(), form.inputs(&l.body));
+    let (mut set, mut seen, mut nodes) =
+        (NodeSet::default(), NodeSet::default(), form.inputs(&l.body));
     l.phis
         .iter()
         .map(|phi| phi.next)
@@ -208,7 +209,7 @@ impl Replicator<'_> {
     fn track(&mut self, root: Node) -> Node {
         let mut nodes = Vec::new();
         self.form
-            .reach(root, &mut NodeSet::new(), &mut |n| nodes.push(n));
+            .reach(root, &mut NodeSet::default(), &mut |n| nodes.push(n));
         nodes.sort_unstable();
         for node in nodes {
             let differs = match self.form.def(node) {

@@ -189,7 +189,7 @@ fn nexts(form: &mut Form, l: &Loop, index: usize, sources: &[(Node, Sources)]) -
 impl Guess {
     /// The iteration that has the first copy's effects, and passes `nexts` on.
     pub fn with(&self, form: &mut Form, l: &Loop, nexts: &[Node], copies: i64) -> Option<Rolled> {
-        let (mut live, mut kept) = (NodeSet::new(), Vec::new());
+        let (mut live, mut kept) = (NodeSet::default(), Vec::new());
         for &next in nexts {
             form.reach(next, &mut live, &mut |_| {});
         }
