@@ -123,12 +123,6 @@ impl Params {
         self.0.iter().any(|param| param.buffer().is_some())
     }
 
-    /// Whether any integer parameter is not described.
-    pub fn has_free_integers(&self) -> bool {
-        let is_free = |param: &Param| param.ty.is_int() && matches!(param.domain, Domain::Any);
-        self.0.iter().any(is_free)
-    }
-
     /// Whether a length or a range depends on this parameter.
     pub(crate) fn is_named(&self, index: usize) -> bool {
         self.0.iter().any(|param| names(param, index))

@@ -119,7 +119,7 @@ fn compile(input: &Input, disasm: bool, out: &mut dyn Write) -> Result<()> {
 
 fn run(input: &Input, out: &mut dyn Write) -> Result<()> {
     let (file, isa, functions) = optimize(input, &input.pass.pass())?;
-    let answers = execute(&file, functions, &mut Machine::new(isa)?)?;
+    let answers = execute(&file, functions, &mut Machine::contained(isa)?)?;
     let (calls, mut failed) = (answers.len(), 0);
     for answer in answers {
         match answer {
@@ -143,5 +143,5 @@ fn run(input: &Input, out: &mut dyn Write) -> Result<()> {
 
 fn check(args: &Check, out: &mut dyn Write) -> Result<()> {
     let (file, isa, functions) = optimize(&args.input, &args.input.pass.pass())?;
-    check::run(args, &file, &functions, &mut Machine::new(isa)?, out)
+    check::run(args, &file, &functions, &mut Machine::contained(isa)?, out)
 }

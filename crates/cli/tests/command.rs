@@ -57,6 +57,13 @@ fn run(args: &[&str], input: &str) -> Ran {
     run_command(&mut command(args), input.as_bytes())
 }
 
+/// Runs `text` as a filetest.
+fn test(text: &str) -> Ran {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, text).unwrap();
+    run(&["test", file.path().to_str().unwrap()], "")
+}
+
 #[track_caller]
 fn succeed(args: &[&str], input: &str) -> String {
     let ran = run(args, input);
@@ -682,9 +689,90 @@ fn check_warns_of_missing_descriptions() {
     let bare = DOUBLE.split_once("; param").unwrap().0;
     let ran = run(&["check", "-", "--count", "5"], bare);
     assert!(ran.err.contains("no `; param:` describes"), "{}", ran.err);
+}
 
-    let slot = SUM.replace("{\n", "{\n    ss0 = explicit_slot 8\n");
-    let ran = run(&["check", "-", "--count", "5"], &slot);
-    assert!(ran.err.contains("uses stack slots"), "{}", ran.err);
-    assert_eq!(run(&["check", "-", "--param", "v0 = 0..9"], &slot).err, "");
+/// Fills `v0` bytes of a slot of 64, and adds up `v1` of them.
+const SLOT: &str = "function %slot(i64, i64) -> i8 {
+    ss0 = explicit_slot 64
+block0(v0: i64, v1: i64):
+    v2 = stack_addr.i64 ss0
+    v3 = iconst.i64 0
+    v4 = iconst.i64 1
+    v5 = iconst.i8 0
+    jump block1(v3)
+block1(v6: i64):
+    v7 = iadd v2, v6
+    istore8 notrap v6, v7
+    v8 = iadd v6, v4
+    v9 = icmp ult v8, v0
+    brif v9, block1(v8), block2(v3, v5)
+block2(v10: i64, v11: i8):
+    v12 = iadd v2, v10
+    v13 = load.i8 notrap v12
+    v14 = iadd v11, v13
+    v15 = iadd v10, v4
+    v16 = icmp ult v15, v1
+    brif v16, block2(v15, v14), block3
+block3:
+    return v14
+}
+";
+
+#[test]
+fn check_discards_the_inputs_that_misuse_a_stack_slot() {
+    let check = |filled: &str, read: &str| {
+        let (filled, read) = (format!("v0 = {filled}"), format!("v1 = {read}"));
+        let args = [
+            "check",
+            "-",
+            "--count=40",
+            "--param",
+            &filled,
+            "--param",
+            &read,
+        ];
+        let ran = run(&args, SLOT);
+        assert!(!ran.out.contains("differs"), "{}", ran.out);
+        let tally = ran.out + &ran.err;
+        let discarded = ["discarded for misusing", "discarded for a fault"];
+        let discarded: u64 = discarded.iter().map(|what| counted(&tally, what)).sum();
+        [counted(&tally, "inputs compared"), discarded]
+    };
+    assert_eq!(check("1..=64", "1..=v0"), [40, 0]);
+    assert_eq!(check("65", "1..=64"), [0, 40]);
+    assert_eq!(check("65..100000000", "1..=64"), [0, 40]);
+    assert_eq!(check("64", "65..200"), [0, 40]);
+    assert_eq!(check("8", "9..=64"), [0, 40]);
+    assert!(succeed(&["check", "-"], SLOT).contains(" agrees"));
+}
+
+#[test]
+fn code_that_writes_wildly_gets_a_message() {
+    // It starts beyond the inaccessible part of the stack, and overwrites its callers.
+    let wild = SLOT.replace("v3 = iconst.i64 0", "v3 = iconst.i64 0x2_0100");
+    let text = format!("test run\n{wild}; print: %slot(-1, 1)\n; param: v0 = -1");
+    for subcommand in ["run", "check"] {
+        assert_rejected(&run(&[subcommand, "-"], &text), "wrote outside");
+    }
+    let ran = test(&text);
+    assert!(ran.code == Some(1) && ran.out.contains("wrote outside"));
+}
+
+#[test]
+fn endless_recursion_fails_its_test() {
+    let ran = test(
+        "test interpret
+        test run
+        function %deep() {
+            fn0 = %deep()
+        block0:
+            call fn0()
+            return
+        }
+        ; print: %deep()",
+    );
+    assert_eq!(ran.code, Some(1));
+    for part in ["nest too deeply", "outside any trap site", "2 failed"] {
+        assert!(ran.out.contains(part), "{}", ran.out);
+    }
 }

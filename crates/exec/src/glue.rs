@@ -18,17 +18,25 @@ const SLOT: usize = 16;
 ///
 /// Rust cannot call a function that returns twice, so this is CLIF. No value is live on the second
 /// return. A call that ends normally takes that way out too, which restores a pinned register.
+///
+/// During the call, 64 KiB of `ss0` are inaccessible. They lie between the callee's frame and ours,
+/// so a loop that runs off the end of a stack slot faults before it reaches anything that we need.
 const GUARD: &str = "
 function %guard(i64, i64, i64, i64) system_v {
+    ss0 = explicit_slot 0x2_0000
     sig0 = (i64, i64) system_v
     fn0 = %_setjmp(i64) -> i32 system_v
     fn1 = %_longjmp(i64, i32) system_v
+    fn2 = %fence(i64, i32) system_v
 block0(v0: i64, v1: i64, v2: i64, v3: i64):
     v4 = iconst.i64 64
     v5 = iadd v0, v4
     v6 = call fn0(v5)
     brif v6, block2, block1
 block1:
+    v10 = stack_addr.i64 ss0
+    v11 = iconst.i32 0                      ; PROT_NONE
+    call fn2(v10, v11)
     v7 = iconst.i64 1
     store notrap v7, v0
     call_indirect sig0, v1(v2, v3)
@@ -38,6 +46,21 @@ block1:
     call fn1(v5, v9)
     return
 block2:
+    v12 = stack_addr.i64 ss0
+    v13 = iconst.i32 3                      ; PROT_READ | PROT_WRITE
+    call fn2(v12, v13)
+    return
+}
+
+; (slot, access): sets the access to the first aligned 64 KiB after the slot's start.
+function %fence(i64, i32) system_v {
+    fn0 = %mprotect(i64, i64, i32) -> i32 system_v
+block0(v0: i64, v1: i32):
+    v2 = iconst.i64 0x1_0000
+    v3 = iadd v0, v2
+    v4 = ineg v2
+    v5 = band v3, v4
+    v6 = call fn0(v5, v2, v1)
     return
 }";
 

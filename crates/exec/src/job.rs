@@ -63,7 +63,8 @@ pub enum End {
         /// The site's source location.
         srcloc: SourceLoc,
     },
-    /// It raised this signal outside any trap site: a `notrap` access faulted, or the stack overflowed.
+    /// It raised this signal outside any trap site: a `notrap` access faulted, the stack
+    /// overflowed, or a store beyond a stack slot spoiled the way back.
     Crashed(i32),
     /// It used up its CPU time.
     TimedOut,

@@ -1,7 +1,9 @@
 //! Runs Cranelift functions, and reports their results, traps and memory.
 //!
-//! A [`Job`] is plain data, and runs alike on every [`Machine`]: in this process when the host can
-//! run the target's code, otherwise under `qemu-user`. Linux only.
+//! A [`Job`] is plain data, and runs alike on every [`Machine`]: on the host when it can run the
+//! target's code, otherwise under `qemu-user`. Linux only.
+//!
+//! This crate is a part of the `clif-loopopt` command, and has no stable API.
 //!
 //! ```
 //! use clif_loopopt_exec::{Call, End, Job, Machine, isa};
@@ -29,6 +31,7 @@
 
 #![warn(missing_docs)]
 
+mod child;
 mod code;
 mod emulated;
 mod glue;
@@ -39,6 +42,7 @@ mod panics;
 mod program;
 mod target;
 
+pub use child::in_child;
 pub use code::{compile, symbol_name};
 pub use job::{Call, Data, End, Job, MAX_BUFFERS, Outcome};
 pub use machine::{Machine, Unavailable};

@@ -49,8 +49,9 @@ impl std::error::Error for Unavailable {}
 
 /// Something that runs code for one target. Use one per thread.
 ///
-/// It catches traps and faults, but is no sandbox: code that stores through a wild pointer can
-/// damage the process that it runs in.
+/// It catches traps and faults, but is no sandbox. Code that stores through a wild pointer can
+/// damage the process that it runs in, which is this one unless the machine is
+/// [contained](Machine::contained) or emulated.
 pub struct Machine {
     isa: OwnedTargetIsa,
     place: Place,
@@ -75,6 +76,16 @@ impl Machine {
             Err(_) if emulated::knows(&*isa) => Machine::emulated(isa),
             Err(lack) => Err(Unavailable::Unsupported(lack)),
         }
+    }
+
+    /// Like [`Machine::new`], for code that may write anywhere: each job runs in another process,
+    /// and is an error if that dies. On the host this costs a `fork` for each job.
+    pub fn contained(isa: OwnedTargetIsa) -> Result<Machine, Unavailable> {
+        let mut machine = Machine::new(isa)?;
+        if let Place::Native(native) = &mut machine.place {
+            native.is_contained = true;
+        }
+        Ok(machine)
     }
 
     /// A machine for aarch64 or riscv64 under `qemu-user`, whatever the host is.

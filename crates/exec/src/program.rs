@@ -22,6 +22,9 @@ pub const SIGNALS: [i32; 6] = [
     TIMEOUT_SIGNAL,
 ];
 
+/// Why a process that makes calls can die, although it catches their faults.
+pub const DAMAGE: &str = "the code probably wrote outside its buffers and stack slots";
+
 /// The error for a job that refers to a function or to data that it does not hold.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Undefined(pub String);

@@ -152,6 +152,42 @@ fn a_fault_outside_a_trap_site_is_a_crash() {
     }
 }
 
+/// Overwrites the stack from `v0` bytes after the start of its slot on, until it faults.
+const OVERRUN: &str = "
+    function %overrun(i64) {
+        ss0 = explicit_slot 8
+    block0(v0: i64):
+        v1 = stack_addr.i64 ss0
+        v2 = iadd v1, v0
+        jump block1(v2)
+    block1(v3: i64):
+        v4 = iconst.i64 1
+        istore8 notrap v4, v3
+        v5 = iadd v3, v4
+        jump block1(v5)
+    }";
+
+#[test]
+fn a_loop_that_overruns_a_stack_slot_faults_before_it_does_harm() {
+    let job = job(OVERRUN, vec![call(&[I64(0)]); 2]);
+    for mut machine in machines() {
+        let expected = vec![End::Crashed(libc::SIGSEGV); 2];
+        assert_eq!(ends(machine.run(&job)), expected);
+    }
+}
+
+#[test]
+fn a_job_that_kills_its_process_is_an_error() {
+    let jobs = [
+        job(OVERRUN, vec![call(&[I64(0x2_0100)])]),
+        job(DIVIDE, vec![call(&[I32(9), I32(3)])]),
+    ];
+    let mut machine = Machine::contained(isa(None, &[]).unwrap()).unwrap();
+    let [a, b] = machine.run_batch(&jobs).unwrap().try_into().unwrap();
+    assert!(a.unwrap_err().to_string().contains("wrote outside"));
+    assert_eq!(ends(b), [End::Returned(vec![I32(3)])]);
+}
+
 #[test]
 fn an_endless_loop_times_out() {
     let text = "

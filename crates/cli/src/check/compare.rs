@@ -1,5 +1,6 @@
 //! Runs one function with and without the pass on generated inputs, up to the first difference.
 
+use super::slots::{OVERRUN, add_margins};
 use crate::args::Check;
 use anyhow::{Context, Result, ensure};
 use clif_loopopt_check::{Params, Sample};
@@ -30,6 +31,7 @@ pub struct Tally {
     nan_bits: u64,
     crashed: u64,
     timed_out: u64,
+    misused_slots: u64,
     impossible: u64,
 }
 
@@ -41,6 +43,7 @@ impl fmt::Display for Tally {
             (self.overlapping, "overlap"),
             (self.nan_bits, "differ only in unspecified bits of NaNs"),
             (self.crashed, "discarded for a fault outside a trap site"),
+            (self.misused_slots, "discarded for misusing a stack slot"),
             (self.timed_out, "discarded at the time limit"),
             (
                 self.impossible,
@@ -71,22 +74,22 @@ pub fn compare(
         }
         machine.set_time_limit(limit);
         let outcomes = run(original, &batch, machine)?;
-        let (mut kept, mut expected) = (Vec::new(), Vec::new());
+        let mut ended = Vec::new();
         for (sample, outcome) in batch.into_iter().zip(outcomes) {
             match outcome.end {
                 End::Crashed(_) => tally.crashed += 1,
                 End::TimedOut => tally.timed_out += 1,
-                End::Returned(_) | End::Trapped { .. } => {
-                    tally.compared += 1;
-                    tally.trapped += u64::from(matches!(outcome.end, End::Trapped { .. }));
-                    tally.overlapping += u64::from(sample.overlaps());
-                    kept.push(sample);
-                    expected.push(outcome);
-                }
+                End::Returned(_) | End::Trapped { .. } => ended.push((sample, outcome)),
             }
         }
 
         machine.set_time_limit(limit * PATIENCE);
+        let (kept, expected) = keep_to_slots(original, ended, machine, &mut tally)?;
+        for (sample, outcome) in kept.iter().zip(&expected) {
+            tally.compared += 1;
+            tally.trapped += u64::from(matches!(outcome.end, End::Trapped { .. }));
+            tally.overlapping += u64::from(sample.overlaps());
+        }
         let actual = run(optimized, &kept, machine).context("after the pass")?;
         let (suspects, differences): (Vec<_>, Vec<_>) = (kept.into_iter())
             .zip(expected.iter().zip(&actual))
@@ -129,6 +132,34 @@ fn run(job: &Job, samples: &[Sample], machine: &mut Machine) -> Result<Vec<Outco
         calls: samples.iter().map(|sample| sample.call.clone()).collect(),
         ..job.clone()
     })
+}
+
+/// The inputs on which `job` stays inside its stack slots and reads only what it wrote there, with
+/// their outcomes. What it does on the others depends on the layout of its frames.
+fn keep_to_slots(
+    job: &Job,
+    inputs: Vec<(Sample, Outcome)>,
+    machine: &mut Machine,
+    tally: &mut Tally,
+) -> Result<(Vec<Sample>, Vec<Outcome>)> {
+    let (samples, expected): (Vec<_>, Vec<_>) = inputs.into_iter().unzip();
+    if job.functions.iter().all(|f| f.sized_stack_slots.is_empty()) {
+        return Ok((samples, expected));
+    }
+    // With two fillers, one differs from whatever is stored, and a load of them shows.
+    let [a, b] = [0x00, 0xff].map(|filler| {
+        let mut job = job.clone();
+        for func in &mut job.functions {
+            add_margins(func, filler, machine.isa());
+        }
+        run(&job, &samples, machine)
+    });
+    let overran = |it: &Outcome| matches!(it.end, End::Trapped { code: OVERRUN, .. });
+    let is_sound = |(a, b): (Outcome, Outcome)| a == b && !overran(&a);
+    let sound: Vec<_> = a?.into_iter().zip(b?).map(is_sound).collect();
+    tally.misused_slots += sound.iter().filter(|&&is| !is).count() as u64;
+    let all = samples.into_iter().zip(expected).zip(sound);
+    Ok(all.filter_map(|(it, is)| is.then_some(it)).unzip())
 }
 
 /// For each sample, whether the jobs agree on it once arithmetic makes only canonical NaNs.

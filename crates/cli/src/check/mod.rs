@@ -1,6 +1,7 @@
 //! The `check` subcommand: chooses the functions, reads their descriptions and prints the verdicts.
 
 mod compare;
+mod slots;
 
 use crate::args::Check;
 use anyhow::{Context, Result, bail, ensure};
@@ -42,13 +43,6 @@ pub fn run(
             eprintln!("warning: {title} accesses memory, but no `; param:` describes a buffer");
         }
         let needed = with_callees(*index, units, &by_name);
-        let has_slots = |&n: &usize| !units[n].func().sized_stack_slots.is_empty();
-        if params.has_free_integers() && needed.iter().any(has_slots) {
-            eprintln!(
-                "warning: {title} uses stack slots; an argument without a range that makes it \
-                 overrun one can crash this command"
-            );
-        }
         let is_unchanged = |&n: &usize| *units[n].func() == optimized[n].func;
         let job = |functions| Job {
             functions,

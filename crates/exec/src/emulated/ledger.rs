@@ -5,12 +5,13 @@
 //!
 //! | Part | Fields |
 //! |---|---|
-//! | Header | the first record, or 0; an `itimerval`; the size of the addresses |
+//! | Header | the first record, or 0; an `itimerval`; the size of the addresses; the seconds after which a call's process is given up, or 0 |
 //! | Addresses | of every function, which the driver fills in |
 //! | Record | the next record, or 0; the slots; where the addresses of the trampoline and the callee are; the signal and the program counter, which the driver fills in; buffers, until address 0 |
 //! | Buffer | its address; its length; its contents, which start a page |
 
 use super::FIRST_BUFFER;
+use crate::child::patience;
 use crate::job::{BUFFER_STRIDE, Outcome};
 use crate::native::page_size;
 use crate::program::{Program, Stop};
@@ -20,7 +21,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
-const ADDRESSES: usize = 48;
+const ADDRESSES: usize = 56;
 const SIGNAL: usize = 32;
 const PC: usize = 40;
 
@@ -51,6 +52,10 @@ impl Ledger {
             time_limit.subsec_micros().into(),
         );
         ledger.push_words(&[0, seconds, micros, seconds, micros, 8 * functions as u64]);
+        ledger.push_words(&[match time_limit {
+            Duration::ZERO => 0,
+            limit => patience(limit).into(),
+        }]);
         ledger.push_words(&vec![0; functions]);
 
         let (mut link, mut addresses) = (0, ADDRESSES);

@@ -7,8 +7,8 @@ mod trace;
 
 use crate::job::{End, Outcome};
 use crate::machine::Unavailable;
-use crate::program::Program;
-use anyhow::{Context, Result, bail, ensure};
+use crate::program::{DAMAGE, Program};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use cranelift_codegen::isa::TargetIsa;
 use ledger::Ledger;
 use std::io::BufReader;
@@ -122,7 +122,12 @@ impl Emulated {
     ) -> Result<Ledger> {
         let mut ledger = Ledger::new(programs, time_limit);
         let file = ledger.to_file()?;
-        tools::succeed(self.tools.emulator(driver, &[]).stdin(file.try_clone()?))?;
+        tools::succeed(self.tools.emulator(driver, &[]).stdin(file.try_clone()?)).map_err(
+            |death| match programs {
+                [] => death,
+                _ => anyhow!("{death}; {DAMAGE}"),
+            },
+        )?;
         ledger.reload(&file)?;
         Ok(ledger)
     }

@@ -1,4 +1,4 @@
-//! Runs programs in this process.
+//! Runs programs on the host, in this process or in a child.
 
 mod buffers;
 mod jit;
@@ -7,9 +7,10 @@ mod signals;
 
 pub use buffers::page_size;
 
+use crate::child::{in_child, set_alarm};
 use crate::job::Outcome;
-use crate::program::Program;
-use anyhow::{Result, ensure};
+use crate::program::{DAMAGE, Entry, Program, Stop};
+use anyhow::{Context, Result, ensure};
 use buffers::Buffers;
 use cranelift_codegen::isa::{OwnedTargetIsa, TargetIsa};
 use jit::Jit;
@@ -38,6 +39,8 @@ pub struct Native {
     host: OwnedTargetIsa,
     /// Under a limit on address space there are none, and calls that need none still run.
     buffers: Result<Buffers>,
+    /// Whether each program runs in a child process.
+    pub is_contained: bool,
 }
 
 impl Native {
@@ -45,6 +48,7 @@ impl Native {
         Ok(Native {
             host: crate::isa(None, &[])?,
             buffers: Buffers::reserve(),
+            is_contained: false,
         })
     }
 
@@ -60,28 +64,88 @@ impl Native {
         let jit = Jit::load(self.host.clone(), program.room(), |module| {
             program.define(module)
         })?;
-        let mut outcomes = Vec::new();
-        for entry in &program.entries {
-            let memory = &entry.call.memory;
-            match &mut self.buffers {
-                Ok(buffers) => buffers.fill(memory)?,
-                Err(cause) => ensure!(memory.is_empty(), "{cause:#}"),
-            }
-            let mut slots = entry.slots.clone();
-            let [trampoline, callee] =
-                [entry.trampoline, entry.call.function].map(|i| jit.addresses[i]);
-            // SAFETY: `jit` outlives the call, and `Program::compile` made the trampoline and the
-            // slots for the callee's signature. What the callee does is its author's business, as
-            // `Machine` says.
-            let stop = unsafe { signals::call(trampoline, callee, &mut slots, time_limit)? };
-            outcomes.push(Outcome {
-                end: program.end(entry.call, stop, &slots, &jit.addresses),
-                memory: self
-                    .buffers
-                    .as_ref()
-                    .map_or(Vec::new(), |buffers| buffers.read(memory.len())),
-            });
+        let guard = signals::Guard::get()?;
+        let is_contained = self.is_contained;
+        let mut call = |entry: &Entry| self.call(guard, &jit, entry, time_limit);
+        let outcome = |entry: &Entry, state: State| Outcome {
+            end: program.end(entry.call, state.stop, &state.slots, &jit.addresses),
+            memory: state.memory,
+        };
+        let entries = program.entries.iter();
+        if !is_contained {
+            return entries.map(|it| Ok(outcome(it, call(it)?))).collect();
         }
-        Ok(outcomes)
+        let bytes = in_child(DAMAGE, || {
+            let mut bytes = Vec::new();
+            for entry in &program.entries {
+                set_alarm(time_limit);
+                call(entry)?.write(&mut bytes);
+            }
+            Ok(bytes)
+        })?;
+        let rest = &mut &bytes[..];
+        let outcomes = entries.map(|it| Some(outcome(it, State::read(rest, it)?)));
+        outcomes.collect::<Option<_>>().context(DAMAGE)
+    }
+
+    fn call(
+        &mut self,
+        guard: signals::Guard,
+        jit: &Jit,
+        entry: &Entry,
+        time_limit: Duration,
+    ) -> Result<State> {
+        let memory = &entry.call.memory;
+        match &mut self.buffers {
+            Ok(buffers) => buffers.fill(memory)?,
+            Err(cause) => ensure!(memory.is_empty(), "{cause:#}"),
+        }
+        let mut slots = entry.slots.clone();
+        let [trampoline, callee] =
+            [entry.trampoline, entry.call.function].map(|i| jit.addresses[i]);
+        // SAFETY: `jit` outlives the call, and `Program::compile` made the trampoline and the slots
+        // for the callee's signature. What the callee does is its author's business, as `Machine`
+        // says.
+        let stop = unsafe { guard.call(trampoline, callee, &mut slots, time_limit)? };
+        let buffers = self.buffers.as_ref();
+        Ok(State {
+            stop,
+            slots,
+            memory: buffers.map_or(Vec::new(), |buffers| buffers.read(memory.len())),
+        })
+    }
+}
+
+/// What a call leaves behind.
+struct State {
+    stop: Stop,
+    slots: Vec<u8>,
+    memory: Vec<Vec<u8>>,
+}
+
+impl State {
+    fn write(&self, bytes: &mut Vec<u8>) {
+        bytes.extend(self.stop.signal.to_ne_bytes());
+        bytes.extend(self.stop.pc.to_ne_bytes());
+        bytes.extend(&self.slots);
+        self.memory.iter().for_each(|buffer| bytes.extend(buffer));
+    }
+
+    /// Takes what [`State::write`] wrote from the front of `bytes`. Every length comes from `entry`,
+    /// since a damaged child can write anything.
+    fn read(bytes: &mut &[u8], entry: &Entry) -> Option<State> {
+        let mut take = |length| bytes.split_off(..length);
+        let stop = Stop {
+            signal: i32::from_ne_bytes(*take(4)?.first_chunk()?),
+            pc: u64::from_ne_bytes(*take(8)?.first_chunk()?),
+        };
+        let slots = take(entry.slots.len())?.to_vec();
+        let buffers = entry.call.memory.iter();
+        let memory = buffers.map(|it| Some(take(it.len().next_multiple_of(page_size()))?.to_vec()));
+        Some(State {
+            stop,
+            slots,
+            memory: memory.collect::<Option<_>>()?,
+        })
     }
 }

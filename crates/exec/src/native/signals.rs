@@ -35,37 +35,50 @@ unsafe extern "C" {
     fn _longjmp(buffer: *mut JumpBuffer, value: c_int) -> !;
 }
 
-/// Runs `trampoline(callee, slots)` until it returns, raises a signal or has used `limit` of CPU time.
-///
-/// # Safety
-/// Both addresses are live code. The trampoline is for the callee's signature, and so are the slots.
-pub unsafe fn call(
-    trampoline: u64,
-    callee: u64,
-    slots: &mut [u8],
-    limit: Duration,
-) -> Result<Stop> {
-    let guard = *GUARD_ADDRESS
-        .as_ref()
-        .map_err(|cause| anyhow!("{cause:#}"))?;
-    PREVIOUS.get_or_init(|| SIGNALS.map(install));
-    let mut frame = Frame {
-        running: 0,
-        stop: Stop { signal: 0, pc: 0 },
-        jump: JumpBuffer([0; 1024]),
-    };
-    let _timer = Timer::start(limit).context("cannot start a timer")?;
-    let shared = &raw mut frame;
-    FRAME.set(shared);
-    // SAFETY: this is the signature of `%guard`, which is never unloaded. It returns once, whatever
-    // happens, and the frames that it abandons are generated code or libc's, with nothing to drop.
-    unsafe {
-        let guard: extern "C" fn(*mut Frame, u64, u64, *mut u8) =
-            mem::transmute(guard as *const u8);
-        guard(shared, trampoline, callee, slots.as_mut_ptr());
+/// The address of `%guard`, in a process whose handlers are installed.
+#[derive(Clone, Copy)]
+pub struct Guard(u64);
+
+impl Guard {
+    /// Sets up the process, once. That takes locks, so it has to come before a fork.
+    pub fn get() -> Result<Guard> {
+        PREVIOUS.get_or_init(|| SIGNALS.map(install));
+        let address = GUARD_ADDRESS.as_ref();
+        Ok(Guard(*address.map_err(|cause| anyhow!("{cause:#}"))?))
     }
-    FRAME.set(ptr::null_mut());
-    Ok(frame.stop)
+
+    /// Runs `trampoline(callee, slots)` until it returns, raises a signal or has used `limit` of CPU
+    /// time.
+    ///
+    /// # Safety
+    /// Both addresses are live code. The trampoline is for the callee's signature, and so are the
+    /// slots.
+    pub unsafe fn call(
+        self,
+        trampoline: u64,
+        callee: u64,
+        slots: &mut [u8],
+        limit: Duration,
+    ) -> Result<Stop> {
+        let mut frame = Frame {
+            running: 0,
+            stop: Stop { signal: 0, pc: 0 },
+            jump: JumpBuffer([0; 1024]),
+        };
+        let _timer = Timer::start(limit).context("cannot start a timer")?;
+        let shared = &raw mut frame;
+        FRAME.set(shared);
+        // SAFETY: this is the signature of `%guard`, which is never unloaded. It returns once,
+        // whatever happens, and the frames that it abandons are generated code or libc's, with
+        // nothing to drop.
+        unsafe {
+            let guard: extern "C" fn(*mut Frame, u64, u64, *mut u8) =
+                mem::transmute(self.0 as *const u8);
+            guard(shared, trampoline, callee, slots.as_mut_ptr());
+        }
+        FRAME.set(ptr::null_mut());
+        Ok(frame.stop)
+    }
 }
 
 fn load_guard() -> Result<u64> {

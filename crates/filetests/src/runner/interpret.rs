@@ -5,7 +5,7 @@ use crate::execute::calls;
 use crate::file::{Target, any_target};
 use crate::{File, Pass, Unit};
 use anyhow::{Context, Result, anyhow, bail};
-use clif_loopopt_exec::{End, catch_panic};
+use clif_loopopt_exec::{End, in_child};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::data_value::DataValue;
 use cranelift_codegen::ir::{
@@ -44,7 +44,7 @@ pub fn test(file: &File, targets: &[&Target], pass: &Pass) -> Result<Verdict> {
     let mut last = Verdict::Passed(Vec::new());
     for mut functions in versions {
         functions.iter_mut().for_each(remove_negative_offsets);
-        last = match catch_panic(|| interpret_file(file, &functions)) {
+        last = match interpret_apart(file, &functions) {
             Ok(failed @ Verdict::Failed(_)) => return Ok(failed),
             Ok(_) if matches!(last, Verdict::Skipped(_)) => last,
             Ok(verdict) => verdict,
@@ -55,6 +55,24 @@ pub fn test(file: &File, targets: &[&Target], pass: &Pass) -> Result<Verdict> {
         };
     }
     Ok(last)
+}
+
+/// [`interpret_file`] in a child process. The interpreter recurses with each call and allocates each
+/// stack slot, so a function can make it overflow our stack or exhaust memory.
+fn interpret_apart(file: &File, functions: &[Function]) -> Result<Verdict> {
+    let blame = "calls probably nest too deeply, or stack slots are too large";
+    let bytes = in_child(blame, || {
+        Ok(Vec::from(match interpret_file(file, functions) {
+            Verdict::Passed(printed) => format!("P{}", printed.join("\n")),
+            Verdict::Skipped(reason) => format!("S{reason}"),
+            Verdict::Failed(cause) => format!("F{cause}"),
+        }))
+    })?;
+    Ok(match String::from_utf8(bytes)?.split_at(1) {
+        ("P", printed) => Verdict::Passed(printed.lines().map(str::to_owned).collect()),
+        ("S", reason) => Verdict::Skipped(reason.to_owned()),
+        (_, cause) => Verdict::Failed(cause.to_owned()),
+    })
 }
 
 fn interpret_file(file: &File, functions: &[Function]) -> Verdict {

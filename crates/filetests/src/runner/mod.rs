@@ -183,7 +183,7 @@ fn isa_of(target: &Target, extra: &[&str]) -> Result<OwnedTargetIsa> {
 }
 
 fn run(file: &File, isa: OwnedTargetIsa, pass: &Pass) -> Result<Verdict> {
-    let mut machine = match Machine::new(isa) {
+    let mut machine = match Machine::contained(isa) {
         Ok(machine) => machine,
         Err(cause) => {
             ensure!(!cause.fails_tests(), "{}: {cause}", file.name());
