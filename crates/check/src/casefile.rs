@@ -27,7 +27,10 @@ pub fn write(
         "test compile\nset opt_level=speed\ntarget {}{features}\n",
         isa.triple().architecture
     ));
-    lines.push(crate::annotate::with_facts(subject));
+    lines.push(clif_loopopt_facts::with_facts(
+        &subject.func,
+        &subject.facts,
+    ));
     if !subject.func.dfg.ext_funcs.is_empty() {
         lines.push(HOST.to_string());
     }

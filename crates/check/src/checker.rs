@@ -288,8 +288,9 @@ impl Checker {
     }
 }
 
+/// The place in the source, which ends a panic's message.
 fn origin(panic: &Fault) -> Option<&str> {
-    panic.detail.split(": ").next()
+    panic.detail.rsplit(" (").next()
 }
 
 fn run_original(subject: &Subject, input: &Input, at: Addresses) -> Run {

@@ -4,9 +4,9 @@ use crate::compare::{self, Observed};
 use crate::context::HOST;
 use crate::model::{Model, Role, Run, Stop};
 use crate::subject::{self, Addresses, Input, Subject};
-use crate::{Pass, STEP_LIMIT, panics, predict, structure};
+use crate::{Pass, STEP_LIMIT, predict, structure};
 use clif_loopopt::{Outcome, Remark, Transforms};
-use clif_loopopt_exec::{Call, Data, Job, Machine};
+use clif_loopopt_exec::{Call, Data, Job, Machine, catch_panic};
 use cranelift_codegen::data_value::DataValue;
 use cranelift_codegen::ir::Function;
 use std::fmt;
@@ -111,8 +111,11 @@ pub fn optimise(
     machine: &Machine,
 ) -> Result<(Function, Vec<Remark>), String> {
     let mut func = subject.func.clone();
-    let remarks = panics::catch(|| pass(&mut func, machine.isa(), &subject.facts))?;
-    Ok((func, remarks))
+    let remarks = catch_panic(|| pass(&mut func, machine.isa(), &subject.facts));
+    Ok((
+        func,
+        remarks.map_err(|panic| panic.to_string().replace('\n', " "))?,
+    ))
 }
 
 /// Runs the pass, and compares its output with the original on the model.
@@ -266,12 +269,12 @@ pub type Outcomes = Result<Vec<clif_loopopt_exec::Outcome>, String>;
 
 /// Runs `jobs`, where a panic of Cranelift's is a fault of the one job that causes it.
 pub fn execute(machine: &mut Machine, jobs: &[Job]) -> anyhow::Result<Vec<Outcomes>> {
-    match panics::catch(|| machine.run_batch(jobs)) {
+    match catch_panic(|| machine.run_batch(jobs)) {
         Ok(all) => Ok(all?
             .into_iter()
             .map(|one| one.map_err(|error| format!("{error:#}")))
             .collect()),
-        Err(panic) if jobs.len() == 1 => Ok(vec![Err(panic)]),
+        Err(panic) if jobs.len() == 1 => Ok(vec![Err(panic.to_string())]),
         Err(_) => {
             let (first, second) = jobs.split_at(jobs.len() / 2);
             Ok([execute(machine, first)?, execute(machine, second)?].concat())
@@ -292,12 +295,7 @@ pub fn on_machine(
         Err(error) => {
             let error = error.lines().take(3).collect::<Vec<_>>().join(" ");
             let mut context = cranelift_codegen::Context::for_function(source.clone());
-            if panics::catch(|| {
-                context
-                    .compile(machine.isa(), &mut Default::default())
-                    .is_ok()
-            }) != Ok(true)
-            {
+            if clif_loopopt_exec::compile(&mut context, machine.isa()).is_err() {
                 return Ok(Coverage {
                     unsupported: Some(error),
                     ..pending.coverage.clone()

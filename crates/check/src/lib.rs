@@ -3,6 +3,8 @@
 //! It generates loop programs from seeds, runs each with and without the pass, and shrinks any that
 //! differ. `docs/checker.md` says what is generated and what is compared.
 //!
+//! This crate is a part of the `clif-loopopt` command, and has no stable API.
+//!
 //! ```
 //! use clif_loopopt_check::Checker;
 //!
@@ -15,7 +17,6 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
-mod annotate;
 mod ast;
 mod casefile;
 mod checker;
@@ -27,7 +28,6 @@ mod generate;
 mod inputs;
 mod lower;
 mod model;
-mod panics;
 mod params;
 mod predict;
 mod shrink;

@@ -1,7 +1,7 @@
 //! What must hold of the pass's output without running it.
 
-use crate::panics;
 use crate::subject::instructions;
+use clif_loopopt_exec::catch_panic;
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::flowgraph::ControlFlowGraph;
@@ -38,7 +38,7 @@ pub fn invalidity(func: &Function, isa: &dyn TargetIsa) -> Option<String> {
             .err()
             .map(|errors| errors.to_string().trim_end().to_owned())
     };
-    panics::catch(errors).unwrap_or_else(Some)
+    catch_panic(errors).unwrap_or_else(|panic| Some(panic.to_string()))
 }
 
 fn calls(func: &Function) -> impl Iterator<Item = Inst> {

@@ -1,5 +1,7 @@
 //! CLIF files for clif-loopopt: reads them, writes them back optimised, and runs them as tests in
 //! the format of Cranelift's `clif-util`.
+//!
+//! This crate is a part of the `clif-loopopt` command, and has no stable API.
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]

@@ -10,8 +10,8 @@ use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Value, Value
 
 use crate::examine::{self, Fault};
 use crate::model::Model;
-use crate::panics;
 use crate::subject::Input;
+use clif_loopopt_exec::catch_panic;
 
 /// Ranges are the slowest queries, so a run over many programs asks for them at about this many
 /// places in each.
@@ -73,7 +73,7 @@ pub fn check<'a>(
 ) -> Result<usize, Box<Fault>> {
     let cfg = ControlFlowGraph::with_function(func);
     let domtree = DominatorTree::with_function(func, &cfg);
-    let checked = panics::catch(|| {
+    let checked = catch_panic(|| {
         let loops = LoopForest::new(func, &cfg, &domtree);
         let mut scev = Scev::new(func, &cfg, &domtree, &loops);
         let mut claims = Claims {
@@ -96,7 +96,8 @@ pub fn check<'a>(
             }
         })
     });
-    checked.unwrap_or_else(|panic| Err(Fault::new(examine::Kind::Analysis, panic, None)))
+    checked
+        .unwrap_or_else(|panic| Err(Fault::new(examine::Kind::Analysis, panic.to_string(), None)))
 }
 
 impl Claims {
@@ -175,8 +176,6 @@ impl Claims {
             let mut taken = Vec::from_iter(leaving(l, "exit_count", count));
             match exit.kind {
                 ExitKind::Trap => self.on_trap[exit.inst].extend(taken),
-                // The access can also fault where its guard passes.
-                ExitKind::SpectreGuard => {}
                 ExitKind::Branch { target, .. } => {
                     let values = dominating_values(scev, l, exit);
                     for &value in &values {
@@ -201,6 +200,8 @@ impl Claims {
                     }
                     self.on_edge[exit.block].extend(taken.into_iter().map(|claim| (target, claim)));
                 }
+                // A guarded access can also fault where its guard passes.
+                _ => {}
             }
         }
     }

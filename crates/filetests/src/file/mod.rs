@@ -1,19 +1,18 @@
 //! A CLIF file: its header, its functions and what their comments say.
 
 mod calls;
-mod facts;
 mod header;
 mod write;
 
 pub use calls::CallLine;
-pub use facts::Facts;
 pub use header::{Header, Target};
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use clif_loopopt::Transform;
-use clif_loopopt_exec::{Data, catch_panic};
-use cranelift_codegen::ir::Function;
+use clif_loopopt_exec::{Data, catch_panic, symbol_name};
+use clif_loopopt_facts::{self as facts, Facts};
 use cranelift_codegen::ir::entities::AnyEntity;
+use cranelift_codegen::ir::{Function, GlobalValueData};
 use cranelift_codegen::isa::{OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::FlagsOrIsa;
 use cranelift_reader::{Details, ParseOptions, SourceMap};
@@ -126,8 +125,16 @@ impl File {
 
     /// The data objects that running the functions needs.
     pub fn data(&self) -> Vec<Data> {
-        let units = self.units.iter();
-        units.flat_map(|unit| unit.facts.data(&unit.func)).collect()
+        let mut data = Vec::new();
+        for Unit { func, facts, .. } in &self.units {
+            for (symbol, bytes) in facts.constants() {
+                if let GlobalValueData::Symbol { name, .. } = &func.global_values[symbol] {
+                    let (name, bytes) = (symbol_name(func, name), bytes.to_vec());
+                    data.push(Data { name, bytes });
+                }
+            }
+        }
+        data
     }
 
     /// The target that `"TRIPLE FEATURE..."` names, or the host, under the file's `set` lines and

@@ -1,16 +1,13 @@
 //! Writes a file out again with its functions optimised, as text that stock Cranelift reads.
 
-use super::{Facts, File, Unit, facts};
+use super::{File, Unit};
 use crate::Optimized;
 use anyhow::{Context, Result};
-use clif_loopopt_exec::{catch_panic, symbol_name};
-use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::entities::AnyEntity;
-use cranelift_codegen::ir::{Block, Function, GlobalValueData, Inst, Value};
+use clif_loopopt_exec::catch_panic;
+use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::settings;
-use cranelift_codegen::write::{FuncWriter, PlainWriter, decorate_function};
-use std::fmt::{self, Write};
+use std::fmt::Write;
 
 /// The tests that still hold once the functions have changed and their expectations are gone.
 const LASTING_TESTS: [&str; 4] = ["run", "interpret", "compile", "optimize"];
@@ -87,12 +84,7 @@ impl File {
             let code = lines.map(|line| line.split(';').next().unwrap_or_default().trim_end());
             return code.flat_map(|line| [line, "\n"]).collect();
         }
-        // The reader cannot infer a type through an alias.
-        let mut func = func.clone();
-        func.dfg.resolve_all_aliases();
-        let mut text = String::new();
-        decorate_function(&mut Writer(&unit.facts), &mut text, &func).expect("a string has room");
-        text
+        unit.facts.binding().write(func)
     }
 }
 
@@ -109,59 +101,4 @@ fn changes(
         Some(true) => to.name.to_owned(),
         _ => format!("{}={}", to.name, to.value_string()),
     })
-}
-
-/// Cranelift's printer, with facts as comments and with the real names of symbols.
-struct Writer<'a>(&'a Facts);
-
-impl Writer<'_> {
-    fn write_facts(&self, w: &mut dyn Write, entity: AnyEntity) -> fmt::Result {
-        let facts = self.0.binding(entity);
-        facts
-            .iter()
-            .try_for_each(|fact| writeln!(w, "    ; {} {fact}", facts::PREFIX))
-    }
-}
-
-impl FuncWriter for Writer<'_> {
-    fn write_block_header(
-        &mut self,
-        w: &mut dyn Write,
-        func: &Function,
-        block: Block,
-        indent: usize,
-    ) -> fmt::Result {
-        PlainWriter.write_block_header(w, func, block, indent)?;
-        self.write_facts(w, block.into())
-    }
-
-    fn write_instruction(
-        &mut self,
-        w: &mut dyn Write,
-        func: &Function,
-        aliases: &SecondaryMap<Value, Vec<Value>>,
-        inst: Inst,
-        indent: usize,
-    ) -> fmt::Result {
-        PlainWriter.write_instruction(w, func, aliases, inst, indent)?;
-        self.write_facts(w, inst.into())
-    }
-
-    fn write_entity_definition(
-        &mut self,
-        w: &mut dyn Write,
-        func: &Function,
-        entity: AnyEntity,
-        value: &dyn fmt::Display,
-    ) -> fmt::Result {
-        let mut value = value.to_string();
-        // Left alone, `u1:7` would come out as `userextname0`, which names nothing.
-        if let AnyEntity::GlobalValue(symbol) = entity
-            && let GlobalValueData::Symbol { name, .. } = &func.global_values[symbol]
-        {
-            value = value.replacen(&name.display(None).to_string(), &symbol_name(func, name), 1);
-        }
-        self.super_entity_definition(w, func, entity, &value)?;
-        self.write_facts(w, entity)
-    }
 }
