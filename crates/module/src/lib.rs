@@ -17,7 +17,10 @@
 
 mod constants;
 
-pub use clif_loopopt::{Config, Embedder, Remark};
+// Every type that an argument or a result holds, so that one dependency is enough.
+pub use clif_loopopt::{
+    Config, Effort, Embedder, Extent, Outcome, Reason, Remark, Shape, Transform, Transforms,
+};
 
 use constants::{Constants, Facts};
 use cranelift_codegen::Context;
@@ -55,6 +58,27 @@ impl<M: Module> LoopOptModule<M> {
 
 impl<M: Module, E: Embedder> LoopOptModule<M, E> {
     /// Wraps `inner`, with options and with facts of your own about every function.
+    ///
+    /// ```
+    /// use clif_loopopt_module::{Config, Effort, Embedder, LoopOptModule};
+    /// use cranelift_codegen::ir::{Function, Inst};
+    /// use cranelift_jit::{JITBuilder, JITModule};
+    ///
+    /// /// This JIT has no fault handler, so a correct program never faults.
+    /// struct NoFaults;
+    ///
+    /// impl Embedder for NoFaults {
+    ///     fn never_faults(&self, _: &Function, _: Inst) -> bool {
+    ///         true
+    ///     }
+    /// }
+    ///
+    /// let names = cranelift_module::default_libcall_names();
+    /// let inner = JITModule::new(JITBuilder::with_flags(&[("opt_level", "speed")], names)?);
+    /// let module = LoopOptModule::with(inner, Config::default().with_effort(Effort::Full), NoFaults);
+    /// assert!(module.remarks().is_empty());
+    /// # anyhow::Ok(())
+    /// ```
     pub fn with(inner: M, config: Config, embedder: E) -> Self {
         LoopOptModule {
             inner,

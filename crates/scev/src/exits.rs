@@ -8,6 +8,7 @@ use crate::{Cond, Loop, Scev};
 
 /// A way out of a loop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Exit {
     /// The block that holds `inst`.
     pub block: Block,
@@ -19,6 +20,7 @@ pub struct Exit {
 
 /// How an [`Exit`] leaves its loop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum ExitKind {
     /// An edge to a block outside the loop.
     Branch {

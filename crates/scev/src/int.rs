@@ -3,9 +3,9 @@
 use cranelift_codegen::ir::Type;
 use cranelift_codegen::ir::condcodes::IntCC;
 
-/// Whether expressions can have this type.
+/// Whether expressions can have this type: `i8`, `i16`, `i32` or `i64`.
 #[inline]
-pub fn is_tracked(ty: Type) -> bool {
+pub fn is_word(ty: Type) -> bool {
     ty.is_int() && ty.bits() <= 64
 }
 

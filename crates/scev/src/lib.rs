@@ -65,6 +65,7 @@ pub use count::{Count, NoCount};
 pub use exits::{Exit, ExitKind};
 pub use expr::{BinOp, Cond, Expr, Exprs, Kind, Leaf, Scaling};
 pub use facts::Scope;
+pub use int::is_word;
 pub use loops::{Loop, LoopForest};
 pub use memory::{
     Access, Assuming, Dependence, Distance, Extent, Independence, Level, Origin, Pattern, Unknown,

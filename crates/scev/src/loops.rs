@@ -37,6 +37,28 @@ struct BlockData {
 }
 
 /// The natural loops of a function. Unreachable blocks belong to none.
+///
+/// ```
+/// use clif_scev::LoopForest;
+/// use cranelift_codegen::dominator_tree::DominatorTree;
+/// use cranelift_codegen::flowgraph::ControlFlowGraph;
+///
+/// let functions = cranelift_reader::parse_functions(
+///     "function %nest(i8) {
+///     block0(v0: i8):
+///         jump block1
+///     block1:
+///         jump block2
+///     block2:
+///         brif v0, block2, block1
+///     }",
+/// )?;
+/// let cfg = ControlFlowGraph::with_function(&functions[0]);
+/// let domtree = DominatorTree::with_function(&functions[0], &cfg);
+/// let loops = LoopForest::new(&functions[0], &cfg, &domtree);
+/// assert_eq!(Vec::from_iter(loops.loops().map(|l| loops.depth(l))), [1, 2]);
+/// # Ok::<(), cranelift_reader::ParseError>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct LoopForest {
     loops: PrimaryMap<Loop, LoopData>,
@@ -128,7 +150,7 @@ impl LoopForest {
     }
 
     /// Whether a retreating edge leads to `block`. Every cycle, natural or not, has such a block.
-    pub fn closes_cycle(&self, block: Block) -> bool {
+    pub(crate) fn closes_cycle(&self, block: Block) -> bool {
         self.blocks[block].closes_cycle
     }
 

@@ -14,7 +14,26 @@ use crate::{Cond, Count, Exit, ExitKind, Kind, Loop, LoopForest, NoCount, Scev};
 pub struct Report<'f>(&'f Function);
 
 /// A printable account of `func`, which must pass Cranelift's verifier: each loop's exits and
-/// trip counts, the recurrences of its values, and its accesses and their dependences.
+/// trip counts, the recurrences of its values, and its accesses and their dependences. The
+/// text is for people, and may change in any release.
+///
+/// ```
+/// let functions = cranelift_reader::parse_functions(
+///     "function %down(i32) {
+///     block0(v0: i32):
+///         jump block1(v0)
+///     block1(v1: i32):
+///         v2 = iconst.i32 1
+///         v3 = isub v1, v2
+///         brif v1, block1(v3), block2
+///     block2:
+///         return
+///     }",
+/// )?;
+/// let text = clif_scev::report(&functions[0]).to_string();
+/// assert!(text.contains("trip count (back edges): v0"));
+/// # Ok::<(), cranelift_reader::ParseError>(())
+/// ```
 pub fn report(func: &Function) -> Report<'_> {
     Report(func)
 }

@@ -110,7 +110,7 @@ impl Simulation<'_> {
             let args: SmallVec<[i64; 3]> =
                 operands.iter().map(|&slot| self.slots[slot].1).collect();
             let from = ty(*operands.first().unwrap_or(result));
-            debug_assert!(int::is_tracked(from));
+            debug_assert!(int::is_word(from));
             self.slots[*result].1 = constant_result(&dfg.insts[*inst], ty(*result), from, &args)?;
         }
         let value = self.slots[self.root].1;

@@ -190,7 +190,7 @@ impl Scev<'_> {
         let dfg = &self.cx.func.dfg;
         let value = dfg.resolve_aliases(value);
         let known = self.remembered(reading, value);
-        if known.is_none() && int::is_tracked(dfg.value_type(value)) {
+        if known.is_none() && int::is_word(dfg.value_type(value)) {
             pending.push(value);
         }
         known

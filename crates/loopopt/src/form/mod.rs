@@ -13,6 +13,7 @@ mod range;
 mod walk;
 
 pub(crate) use affine::{Affine, Renumbering};
+pub(crate) use clif_scev::is_word;
 pub(crate) use item::{Access, Item, Loop, Merge, Phi, Spectre, Way, copy_flags};
 pub(crate) use op::{Args, Imm, Op};
 pub(crate) use range::Range;
@@ -20,7 +21,7 @@ pub(crate) use walk::{NodeSet, each_item};
 
 use clif_scev::{Expr, Exprs, Kind};
 use cranelift_codegen::entity::{PrimaryMap, entity_impl};
-use cranelift_codegen::ir::{Opcode, Type, Value, types};
+use cranelift_codegen::ir::{Opcode, Type, Value};
 use cranelift_codegen::packed_option::PackedOption;
 use hashbrown::HashTable;
 use rustc_hash::FxBuildHasher;
@@ -93,11 +94,6 @@ impl Default for Form {
             deepest: 0,
         }
     }
-}
-
-/// Whether values of `ty` can be expressions.
-pub(crate) fn is_word(ty: Type) -> bool {
-    matches!(ty, types::I8 | types::I16 | types::I32 | types::I64)
 }
 
 impl Form {

@@ -26,6 +26,7 @@ const MAX_COUNTS: usize = 2;
 
 /// How many back edges are taken before an exit is.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Count {
     /// Unsigned, of any type, and invariant in the loop. It can trap only by a division of the
     /// program's own, perhaps one that an earlier exit avoids: see [`Exprs::can_trap`].

@@ -115,7 +115,7 @@ impl Exprs {
 
     /// An equivalent comparison with any constant on the right, in the narrowest type, and
     /// without the 0 or 1 that an inner comparison was turned into.
-    pub fn normalize(&mut self, mut cond: Cond) -> Cond {
+    pub(crate) fn normalize(&mut self, mut cond: Cond) -> Cond {
         debug_assert_eq!(self.ty(cond.lhs), self.ty(cond.rhs));
         if self.as_const(cond.lhs).is_some() {
             cond = cond.swapped();

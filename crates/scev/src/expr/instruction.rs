@@ -22,7 +22,7 @@ impl Exprs {
     /// [`trap_condition`](Self::trap_condition) says when there is one.
     pub fn instruction(&mut self, data: &InstructionData, ty: Type, args: &[Expr]) -> Option<Expr> {
         use Opcode::*;
-        if !int::is_tracked(ty) {
+        if !int::is_word(ty) {
             return None;
         }
         let constants: Option<SmallVec<[i64; 3]>> =
@@ -95,7 +95,7 @@ impl Exprs {
                 self.truth(flag)
             }
             SmulOverflow => {
-                let wide = ty.double_width().filter(|&wide| int::is_tracked(wide))?;
+                let wide = ty.double_width().filter(|&wide| int::is_word(wide))?;
                 let (wide_a, wide_b, product) =
                     (self.sext(a, wide), self.sext(b, wide), self.mul(a, b));
                 Cond::new(

@@ -50,6 +50,8 @@ pub struct Expr(u32);
 entity_impl!(Expr, "e");
 
 /// The top node of an expression. Operands have the node's type unless stated otherwise.
+///
+/// Code that evaluates or emits expressions has to know every kind, so a new one is a breaking change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind<'a> {
     /// A constant, sign-extended from its type.

@@ -43,7 +43,7 @@ impl Exprs {
 
     /// `e` with parts replaced, and folded again. `replace` sees each part before its operands,
     /// and what it returns is not searched. `None` if `e` or the result is oversized.
-    pub fn substitute(
+    pub(crate) fn substitute(
         &mut self,
         e: Expr,
         replace: &mut impl FnMut(&mut Self, Expr) -> Option<Expr>,
@@ -103,7 +103,7 @@ impl Exprs {
     }
 
     /// The top node of `e` over other [`operands`](Self::operands) of the same types, folded.
-    pub fn with_operands(&mut self, e: Expr, new: &[Expr]) -> Expr {
+    pub(crate) fn with_operands(&mut self, e: Expr, new: &[Expr]) -> Expr {
         if self.operands(e).eq(new.iter().copied()) {
             return e;
         }
