@@ -1,6 +1,6 @@
 //! Huge functions on a small stack: the output stays within the cap, and each loop has a remark.
 
-use crate::huge::HUGE;
+use crate::huge::{HUGE, on_small_stack};
 use crate::support::{TARGETS, applied, instructions, isa, parse};
 use clif_loopopt::{Config, Effort, Outcome, Reason, Remark, Transform};
 
@@ -10,12 +10,7 @@ fn remarks(name: &str, effort: Effort) -> Vec<Remark> {
     let (mut func, isa) = (parse(&(huge.text)(10 * huge.size)), isa(TARGETS[0]));
     let before = instructions(&func).count();
     let config = Config::default().with_effort(effort);
-    let remarks = std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().name(name.into());
-        let job = || clif_loopopt::optimize(&mut func, &*isa, &config);
-        let thread = thread.stack_size(256 << 10).spawn_scoped(scope, job);
-        thread.unwrap().join().unwrap()
-    });
+    let remarks = on_small_stack(name, || clif_loopopt::optimize(&mut func, &*isa, &config));
     cranelift_codegen::verify_function(&func, &*isa).unwrap();
     let cap = match effort {
         Effort::Small => 500 + before / 4,
@@ -38,10 +33,21 @@ fn declines(remarks: &[Remark], reason: Reason) -> bool {
 
 #[test]
 fn each_stays_within_the_cap_and_has_a_remark() {
-    for huge in &HUGE {
+    for huge in HUGE {
         for effort in Effort::ALL {
             assert!(!remarks(huge.name, effort).is_empty(), "{}", huge.name);
         }
+    }
+}
+
+#[test]
+fn the_analysis_reports_on_each_in_proportion() {
+    for huge in HUGE {
+        let text = (huge.text)(10 * huge.size);
+        let func = parse(&text);
+        let report = on_small_stack(huge.name, || clif_scev::report(&func).to_string());
+        assert!(report.contains("trip count"), "{}", huge.name);
+        assert!(report.len() < 100 * text.len(), "{}", huge.name);
     }
 }
 

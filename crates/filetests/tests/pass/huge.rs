@@ -8,92 +8,134 @@ pub struct Huge {
     pub text: fn(usize) -> String,
 }
 
-pub const HUGE: [Huge; 10] = [
-    Huge {
-        name: "chain",
-        size: 10_000,
-        text: |n| chain(n, |x, y, _| format!("v{y} = rotl v{x}, v10")),
-    },
-    Huge {
-        name: "chain of sums",
-        size: 10_000,
-        text: |n| chain(n, |x, y, _| format!("v{y} = iadd v{x}, v10")),
-    },
-    Huge {
-        name: "repeated squaring",
-        size: 40,
-        text: |n| {
-            chain(n, |x, y, t| {
-                format!("v{t} = imul v{x}, v{x}\nv{y} = iadd v{t}, v{x}")
-            })
-        },
-    },
-    Huge {
-        name: "product of sums",
-        size: 500,
-        text: |n| {
-            chain(n, |x, y, t| {
-                let (c, sum) = (t + 1, t + 2);
-                format!("v{c} = iconst.i64 {x}\nv{sum} = iadd v10, v{c}\nv{y} = imul v{x}, v{sum}")
-            })
-        },
-    },
-    Huge {
-        name: "exits",
-        size: 500,
-        text: |n| {
-            chain(n, |x, y, t| {
-                format!(
-                    "v{y} = iadd v{x}, v4\nv{t} = icmp eq v{y}, v2
-                     brif v{t}, block2(v{y}), block{y}\nblock{y}:"
-                )
-            })
-        },
-    },
-    Huge {
-        name: "streams",
-        size: 500,
-        text: |n| {
-            chain(n, |x, y, t| {
-                let (row, at) = (t + 1, t + 2);
-                format!(
-                    "v{t} = load.i64 notrap readonly v0+{x}\nv{at} = iadd v{t}, v10
-                     v{row} = uload8.i64 notrap v{at}\nv{y} = iadd v{x}, v{row}
-                     istore8 notrap v{y}, v{at}"
-                )
-            })
-        },
-    },
-    Huge {
-        name: "cascaded recurrences",
-        size: 300,
-        text: cascade,
-    },
-    Huge {
-        name: "loops in a row",
-        size: 300,
-        text: |n| loops(n, 1, "v1"),
-    },
-    Huge {
-        name: "deep nest",
-        size: 30,
-        text: |n| loops(1, n, "v1"),
-    },
-    Huge {
-        name: "nests of 8 by 8 trips",
-        size: 10,
-        text: |n| loops(n, 8, "v5"),
-    },
+const fn family(name: &'static str, size: usize, text: fn(usize) -> String) -> Huge {
+    Huge { name, size, text }
+}
+
+pub const HUGE: &[Huge] = &[
+    family("chain", 10_000, |n| chain(n, "vY = rotl vX, v10")),
+    family("chain of sums", 10_000, |n| chain(n, "vY = iadd vX, v10")),
+    family("repeated squaring", 1000, |n| {
+        chain(n, "vA = imul vX, vX | vY = iadd vA, vX")
+    }),
+    family("product of sums", 500, |n| {
+        chain(
+            n,
+            "vA = iconst.i64 X | vB = iadd v10, vA | vY = imul vX, vB",
+        )
+    }),
+    family("exits", 500, |n| chain(n, &branch_to("block2(vY)"))),
+    family("latches", 500, |n| chain(n, &branch_to("block1(v10, vY)"))),
+    family("checks", 500, |n| {
+        chain(
+            n,
+            "vY = iadd vX, v4 | vA = icmp ult vY, v2 | trapz vA, user1",
+        )
+    }),
+    family("diamonds", 500, |n| {
+        chain(
+            n,
+            "vA = iadd vX, v10 | vB = icmp ult vA, v2 | brif vB, blockY(vX), blockY(vA) | blockY(vY: i64):",
+        )
+    }),
+    family("irreducible cycles", 500, |n| {
+        chain(
+            n,
+            "vY = iadd vX, v4 | brif vY, blockA, blockB | blockA: | brif vX, blockB, blockY | blockB: | jump blockA | blockY:",
+        )
+    }),
+    family("jump table", 500, jump_table),
+    family("streams", 500, |n| {
+        chain(
+            n,
+            "vA = load.i64 notrap readonly v0+X | vB = iadd vA, v10 | vC = uload8.i64 notrap vB | vY = iadd vX, vC | istore8 notrap vY, vB",
+        )
+    }),
+    family("loads, then stores", 500, |n| {
+        let loads = links(n, "vA = iadd v0, v10 | vY = load.i64 notrap vA+X");
+        let stores = links(n, "vB = iadd v2, v10 | store notrap vY, vB+X");
+        single(n, "", &(loads + &stores), "")
+    }),
+    family("cascaded recurrences", 300, |n| {
+        parameters(n, "vA = iadd vX, vY")
+    }),
+    family("rotating parameters", 300, |n| parameters(n, "vA -> vY")),
+    family("results", 500, |n| {
+        let body = links(n, "vA = load.i64 notrap v0+X | vY = iadd vX, vA");
+        single(n, "", &body, &links(n, "store notrap vY, v2+X"))
+    }),
+    family("exits and results", 200, |n| {
+        let body =
+            links(n, "vY = iadd vX, v4") + &links(n, "brif vY, block2(vY), blockY | blockY:");
+        single(n, "", &body, &links(n, "store notrap vY, v2+X"))
+    }),
+    family("dominating tests", 1000, |n| {
+        let tests = "vA = iconst.i64 X | vB = icmp ugt v1, vA | brif vB, blockY, block3 | blockY:";
+        single(0, &links(n, tests), "", "")
+    }),
+    family("long invariant", 10_000, |n| {
+        let before = "v21 = bnot v2\n".to_owned() + &links(n, "vZ = imul vA, v2");
+        let body = format!("v15 = iadd v{}, v10 | store notrap v10, v15", 21 + 4 * n);
+        single(0, &before, &body, "")
+    }),
+    family("loops in a row", 300, |n| loops(n, 1, "v1", FLIP)),
+    family("float loops in a row", 300, |n| loops(n, 1, "v1", SQUARE)),
+    family("empty loops in a row", 300, |n| loops(n, 1, "v1", "")),
+    family("loops in one loop", 300, |n| {
+        single(0, "", &nests(n, 1, "v1", SQUARE), "")
+    }),
+    family("loops on one sum", 300, |n| {
+        chain(
+            n,
+            "jump blockA(v3, vX) | blockA(vA: i64, vB: i64): | vC = iadd vA, v4 | vY = iadd vB, vA | vW = icmp ult vC, v1 | brif vW, blockA(vC, vY), blockY | blockY:",
+        )
+    }),
+    family("deep nest", 300, |n| loops(1, n, "v1", FLIP)),
+    family("deep empty nest", 300, |n| loops(1, n, "v1", "")),
+    family("deep nest with exits", 300, |n| {
+        let exit =
+            "v17 = load.i8 notrap AT | trapz v17, user1 | brif v17, block3, block17 | block17:";
+        loops(1, n, "v1", exit)
+    }),
+    family("nests of 8 by 8 trips", 10, |n| loops(n, 8, "v5", FLIP)),
+    family("float nests of 3", 100, |n| loops(n, 3, "v1", SQUARE)),
 ];
 
-const START: &str = "function %huge(i64, i64, i64) -> i64 {
-    block0(v0: i64, v1: i64, v2: i64):
-    v3 = iconst.i64 0
-    v4 = iconst.i64 1
-    v5 = iconst.i64 8";
+/// Bodies for [`nests`], in which `AT` is an address and `K` a number of the nest's own.
+const FLIP: &str = "vK4 = load.i8 notrap AT | vK5 = bnot vK4 | store notrap vK5, AT";
+const SQUARE: &str = "vK6 = iadd AT, AT | vK7 = iadd vK6, vK6 | vK4 = load.f32 notrap vK7 \
+    | vK5 = fmul vK4, vK4 | store notrap vK5, vK7";
 
-/// Ends the loop at `block1`, which counts in `v10`, and returns `last`.
-fn finish(last: usize, carried: &str) -> String {
+/// A function round `body`, in which `|` ends a line. `block3` is there to be branched to.
+fn function(body: &str) -> String {
+    let text = format!(
+        "function %huge(i64, i64, i64) -> i64 {{
+        block0(v0: i64, v1: i64, v2: i64):
+            v3 = iconst.i64 0
+            v4 = iconst.i64 1
+            v5 = iconst.i64 8
+            {body}
+        block3:
+            return v3
+        }}"
+    );
+    text.replace('|', "\n")
+}
+
+/// `n` copies of `link`. `X` numbers its input and `Y` its output, which is the next one's input.
+/// `A`, `B`, `C` and `W` are its own, and `Z` is the next one's `A`. The first `X` is 20.
+fn links(n: usize, link: &str) -> String {
+    let number = |x: usize, c: char| match "XABCYZ".find(c) {
+        Some(offset) => (x + offset).to_string(),
+        None if c == 'W' => (x + 4 * n + 6).to_string(),
+        None => c.to_string(),
+    };
+    let copy = |k| link.chars().map(move |c| number(20 + 4 * k, c));
+    (0..n).flat_map(|k| copy(k).chain(["\n".into()])).collect()
+}
+
+/// Ends the loop at `block1`, which counts in `v10`, and hands `last` to `after`.
+fn finish(last: usize, carried: &str, after: &str) -> String {
     format!(
         "v11 = iadd v0, v10
          istore8 notrap v{last}, v11
@@ -101,57 +143,86 @@ fn finish(last: usize, carried: &str) -> String {
          v13 = icmp ult v12, v1
          brif v13, block1(v12, {carried}), block2(v{last})
          block2(v14: i64):
-         return v14
-         }}"
+         {after}
+         return v14"
     )
 }
 
-/// A loop whose body is `n` links. Each gets the numbers of its input, of its output and of the
-/// first of three values for its own use.
-fn chain(n: usize, link: fn(usize, usize, usize) -> String) -> String {
-    let links = (0..n).map(|k| 20 + 4 * k).map(|x| link(x, x + 4, x + 1));
+/// One loop, which carries a value through the `n` links of its `body`.
+fn single(n: usize, before: &str, body: &str, after: &str) -> String {
     let last = 20 + 4 * n;
-    format!(
-        "{START}\njump block1(v3, v2)\nblock1(v10: i64, v20: i64):\n{}\n{}",
-        Vec::from_iter(links).join("\n"),
-        finish(last, &format!("v{last}"))
-    )
+    let end = finish(last, &format!("v{last}"), after);
+    function(&format!(
+        "{before} | jump block1(v3, v2) | block1(v10: i64, v20: i64): | {body} | {end}"
+    ))
 }
 
-/// A loop with `n` parameters, each of which is the step of the next.
-fn cascade(n: usize) -> String {
-    let each = |separator, item: fn(usize) -> String| {
-        Vec::from_iter((0..n).map(|k| item(20 + 2 * k))).join(separator)
-    };
-    format!(
-        "{START}\njump block1(v3, {})\nblock1(v10: i64, {}):\nv18 = iadd v10, v2\n{}\n{}",
-        each(", ", |_| "v2".into()),
-        each(", ", |x| format!("v{x}: i64")),
-        each("\n", |x| format!("v{} = iadd v{x}, v{}", x + 1, x - 2)),
-        finish(19 + 2 * n, &each(", ", |x| format!("v{}", x + 1)))
-    )
+fn chain(n: usize, link: &str) -> String {
+    single(n, "", &links(n, link), "")
+}
+
+/// A link that may go to `target`.
+fn branch_to(target: &str) -> String {
+    format!("vY = iadd vX, v4 | vA = icmp eq vY, v2 | brif vA, {target}, blockY | blockY:")
+}
+
+/// A loop that goes through one of `n` cases.
+fn jump_table(n: usize) -> String {
+    let table = links(n, "blockA,") + "block4(v20)";
+    let cases = links(
+        n,
+        "blockA: | vA = iconst.i64 X | vB = iadd v20, vA | jump block4(vB)",
+    );
+    let last = 20 + 4 * n;
+    let body = format!(
+        "v15 = ireduce.i32 v10 | br_table v15, block4(v20), [{table}] | {cases} | block4(v{last}: i64):"
+    );
+    single(n, "", &body, "")
+}
+
+/// A loop with a parameter `vX` for each of `n` links, which `link` gives its next value `vA`.
+fn parameters(n: usize, link: &str) -> String {
+    let (starts, params) = (links(n, "v2,"), links(n, "vX: i64,"));
+    let last = 20 + 4 * n;
+    let end = finish(20, &(links(n, "vA,") + "v20"), "");
+    function(&format!(
+        "jump block1(v3, {starts} v1) | block1(v10: i64, {params} v{last}: i64): | {} | {end}",
+        links(n, link)
+    ))
+}
+
+fn loops(count: usize, depth: usize, limit: &str, body: &str) -> String {
+    function(&(nests(count, depth, limit, body) + "return v3"))
 }
 
 /// `count` nests in a row, each `depth` deep, in which every loop counts up to `limit`.
-fn loops(count: usize, depth: usize, limit: &str) -> String {
-    let mut text = format!("{START}\n");
+fn nests(count: usize, depth: usize, limit: &str, body: &str) -> String {
+    let mut text = String::new();
     for nest in 0..count {
-        let levels = (1..=depth).map(|level| nest * depth + level);
+        let levels = (3..depth + 3).map(|level| nest * depth + level);
         let mut at = "v0".to_owned();
         for k in levels.clone() {
-            text +=
-                &format!("jump block{k}0(v3)\nblock{k}0(v{k}0: i64):\nv{k}1 = iadd {at}, v{k}0\n");
+            text += &format!(
+                "jump block{k}0(v3) | block{k}0(v{k}0: i64): | v{k}1 = iadd {at}, v{k}0 | "
+            );
             at = format!("v{k}1");
         }
-        let k = (nest + 1) * depth;
-        text +=
-            &format!("v{k}4 = load.i8 notrap {at}\nv{k}5 = bnot v{k}4\nstore notrap v{k}5, {at}\n");
+        text += &(body.replace("AT", &at)).replace('K', &(nest * depth + 3).to_string());
         for k in levels.rev() {
             text += &format!(
-                "v{k}2 = iadd v{k}0, v4\nv{k}3 = icmp ult v{k}2, {limit}
-                 brif v{k}3, block{k}0(v{k}2), block{k}1\nblock{k}1:\n"
+                "| v{k}2 = iadd v{k}0, v4 | v{k}3 = icmp ult v{k}2, {limit}
+                 brif v{k}3, block{k}0(v{k}2), block{k}1 | block{k}1: | "
             );
         }
     }
-    text + "return v3\n}"
+    text
+}
+
+/// Runs `job` on a stack of 256 KiB.
+pub fn on_small_stack<T: Send>(name: &str, job: impl FnOnce() -> T + Send) -> T {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().name(name.into());
+        let thread = thread.stack_size(256 << 10).spawn_scoped(scope, job);
+        thread.unwrap().join().unwrap()
+    })
 }
