@@ -21,13 +21,15 @@ impl Guard {
                 continue;
             };
             let stride = self.range(form, stride);
-            if stride.lo < 0 {
+            // A stride that is no constant can still be zero throughout, and then one end stays.
+            let (may_fall, may_rise) = (stride.lo < 0, stride.hi > 0);
+            if may_fall {
                 let last = self
                     .at_last(form, &value, level, count)
                     .ok_or(Reason::TooLarge)?;
                 self.require(form, last);
             }
-            if stride.hi > 0 {
+            if may_rise || !may_fall {
                 self.require(form, value.first(level));
             }
         }
