@@ -60,11 +60,12 @@ impl Guard {
         }
     }
 
-    /// Assumes as much of the atoms of `e` as it takes to keep `e` inside 64 bits, and gives its range.
+    /// Assumes as much of the atoms of `e` as keeps it inside 64 bits, and gives its range.
     pub fn fit(&mut self, form: &Form, e: Expr) -> Option<Range> {
         let constant = form.exprs.constant_term(e);
         let (mut sum, mut has_assumed) = (Range::new(constant, constant), false);
         for (coefficient, monomial) in form.exprs.terms(e) {
+            // A product that was too large to multiply out holds sums that may have wrapped.
             let is_sum = |atom| matches!(form.exprs.kind(atom), Kind::Sum { .. });
             if form.atoms(monomial).any(is_sum) {
                 return None;
@@ -94,8 +95,9 @@ impl Guard {
         range.within(Range::signed(SUM_BITS + 2)).then_some(range)
     }
 
-    /// `factor * a` over the integers.
+    /// `factor * a` over the integers, unless a coefficient could wrap.
     pub fn product(&self, form: &mut Form, factor: Expr, a: &Affine) -> Option<Affine> {
+        // No coefficient of a product exceeds the product of these sums.
         let norm = |e: Expr| {
             let coefficients = form
                 .exprs
@@ -137,6 +139,19 @@ impl Guard {
         let ascends = form.exprs.terms(stride).any(|term| term.0 > 0);
         let magnitude = form.exprs.scale(stride, if ascends { 1 } else { -1 });
         self.fact(form, magnitude).ok().map(|()| ascends)
+    }
+
+    /// The magnitude of the `i64` `stride`, which the guard tests to be at least `least`.
+    pub fn magnitude_at_least(
+        &mut self,
+        form: &mut Form,
+        stride: Expr,
+        least: Expr,
+    ) -> Option<Expr> {
+        let sign = if self.ascends(form, stride)? { 1 } else { -1 };
+        let magnitude = form.exprs.scale(stride, sign);
+        let spare = form.exprs.sub(magnitude, least);
+        self.fact(form, spare).ok().map(|()| magnitude)
     }
 
     /// `e / divisor` without remainder in any term but the constant, which is rounded down.

@@ -6,19 +6,25 @@
 //! that is not negative at both ends of a loop is not negative in between, so each inner level is
 //! eliminated by its two ends. What is left bounds the root's count, or is one test.
 
+mod code;
+mod count;
 mod exact;
 mod solve;
+#[cfg(test)]
+pub(crate) mod testing;
+#[cfg(test)]
+mod tests;
 mod widen;
 
 pub(crate) use solve::MAX_COUNT;
 
 use crate::Reason;
-use crate::form::{Affine, Form, Item, Level, Node, Range, Way};
+use crate::form::{Affine, Form, Item, Level, Node, Range};
 use clif_scev::Expr;
-use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{Opcode, types};
+use cranelift_codegen::ir::types;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+/// `value >= 0` on every iteration of the levels that are still open.
 #[derive(Clone)]
 struct Condition {
     value: Affine,
@@ -37,6 +43,7 @@ pub(crate) struct Guard {
     copies: i64,
     /// Ranges of atoms that the guard tests, or that follow from its tests.
     assumed: FxHashMap<Expr, Range>,
+    /// The atoms whose ranges `items` does not test yet.
     untested: Vec<Expr>,
     anchors: Vec<widen::Anchor>,
     conditions: Vec<Condition>,
@@ -49,8 +56,8 @@ pub(crate) struct Guard {
     tests: Vec<(Node, bool)>,
     /// Upper bounds on `originals`. The first is the one that usually decides.
     limits: Vec<Expr>,
-    /// The limits that take a division at run time, each with its dividend and its divisor.
-    divisions: Vec<(Expr, Node, Node)>,
+    divisions: Vec<count::Division>,
+    /// The code so far.
     items: Vec<Item>,
 }
 
@@ -61,7 +68,6 @@ impl Guard {
             count,
             originals: count,
             copies: 1,
-
             assumed: FxHashMap::default(),
             untested: Vec::new(),
             anchors: Vec::new(),
@@ -127,35 +133,6 @@ impl Guard {
         self.conditions.truncate(mark);
     }
 
-    /// Runs `load` in the guard, where nothing can stop the original from reaching it.
-    ///
-    /// All that was required so far comes before the load in the original, so it is tested for the
-    /// first iteration first. `open_exits` are the counted exits of the inner loops around it.
-    pub fn hoist_reached(
-        &mut self,
-        form: &mut Form,
-        load: Item,
-        open_exits: &[Expr],
-    ) -> Result<(), Reason> {
-        let origins: Vec<_> = self
-            .conditions
-            .iter()
-            .map(|c| c.value.base)
-            .chain(open_exits.iter().copied())
-            .collect();
-        for origin in origins {
-            self.fact(form, origin)?;
-        }
-        self.flush(form)?;
-        self.items.push(load);
-        Ok(())
-    }
-
-    /// Runs `load`, which is safe anywhere, in the guard.
-    pub fn hoist(&mut self, load: Item) {
-        self.items.push(load);
-    }
-
     /// Requires that the invariant `e` is not negative.
     pub fn fact(&mut self, form: &mut Form, e: Expr) -> Result<(), Reason> {
         if self.required.contains(&e) {
@@ -170,67 +147,5 @@ impl Guard {
         }
         self.required.insert(e);
         Ok(())
-    }
-
-    /// Turns what is pending into exits: one for the ranges, one for the facts, one for each test.
-    fn flush(&mut self, form: &mut Form) -> Result<(), Reason> {
-        let any = |form: &mut Form, a: Option<Node>, b| {
-            Some(a.map_or(b, |a| form.binary(Opcode::Bor, a, b)))
-        };
-        let mut by_bits: Vec<(u32, Option<Node>)> = Vec::new();
-        for atom in std::mem::take(&mut self.untested) {
-            let range = self.assumed[&atom];
-            let bits = (range.hi - range.lo + 1).trailing_zeros();
-            let biased = form.exprs.offset(atom, -range.lo as i64);
-            let biased = form.invariant(biased);
-            match by_bits.iter_mut().find(|group| group.0 == bits) {
-                Some(group) => group.1 = any(form, group.1, biased),
-                None => by_bits.push((bits, Some(biased))),
-            }
-        }
-        let mut excess = None;
-        for (bits, all) in by_bits
-            .into_iter()
-            .filter_map(|(bits, all)| Some((bits, all?)))
-        {
-            let high = form.binary_imm(Opcode::Ushr, all, bits.into());
-            excess = any(form, excess, high);
-        }
-        let mut signs = None;
-        for i in self.tested_facts..self.facts.len() {
-            let (fact, later) = (self.facts[i], i + 1..self.facts.len());
-            if !later
-                .into_iter()
-                .any(|j| self.at_most(form, self.facts[j], fact))
-            {
-                let fact = form.invariant(fact);
-                signs = any(form, signs, fact);
-            }
-        }
-        self.tested_facts = self.facts.len();
-        let signs = signs.map(|signs| (form.compare_imm(IntCC::SignedLessThan, signs, 0), false));
-        for (cond, want) in excess
-            .map(|e| (e, false))
-            .into_iter()
-            .chain(signs)
-            .chain(std::mem::take(&mut self.tests))
-        {
-            self.items.extend(decline_unless(form, cond, want)?);
-        }
-        Ok(())
-    }
-}
-
-/// The exit that declines unless `cond != 0` equals `want`, if one is needed.
-fn decline_unless(form: &Form, cond: Node, want: bool) -> Result<Option<Item>, Reason> {
-    match form.as_const(cond) {
-        Some(c) if (c != 0) == want => Ok(None),
-        Some(_) => Err(Reason::GuardFails),
-        None => Ok(Some(Item::Exit {
-            cond,
-            when: !want,
-            way: Way::Decline,
-            args: Vec::new(),
-        })),
     }
 }

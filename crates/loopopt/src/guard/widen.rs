@@ -85,14 +85,14 @@ impl Guard {
         self.require(form, below);
     }
 
+    /// An `i64` whose low bits are `a`.
     fn representative(&mut self, form: &mut Form, a: &Affine, signed: bool) -> Affine {
         let x = &mut form.exprs;
         // Row lengths are extended one by one, in the strides and in the base alike, so that
         // `(i + 1) * n` stays one stride from `i * n`.
-        let mut lengths: SmallVec<[Expr; 4]> = SmallVec::new();
-        a.strides
-            .iter()
-            .for_each(|s| lengths.extend(x.terms(s.1).map(|term| term.1)));
+        let terms = a.strides.iter().flat_map(|s| x.terms(s.1));
+        let lengths: SmallVec<[Expr; 4]> = terms.map(|term| term.1).collect();
+        // The narrow rest of `e`, and its wide multiples of the lengths.
         let split = |x: &mut Exprs, e: Expr| {
             let terms: SmallVec<[_; 4]> = x
                 .terms(e)
@@ -125,6 +125,7 @@ impl Guard {
         )
     }
 
+    /// An `i64` whose low bits are `e`, a constant away from those for starts near it.
     fn anchored(&mut self, x: &mut Exprs, e: Expr, signed: bool) -> Expr {
         let (rest, c) = x.split_constant(e);
         let near = |a: &&Anchor| {
@@ -151,31 +152,11 @@ impl Guard {
     }
 
     /// The margin by which `a cc b` holds: it is negative exactly where the comparison fails.
-    ///
-    /// For `!=` the margin is the distance still to go, less one, and the guard requires that the
-    /// two do not pass each other.
     pub fn margin(&mut self, form: &mut Form, cc: IntCC, a: &Affine, b: &Affine) -> Option<Affine> {
         use IntCC::*;
         let strict = match cc {
             Equal => return None,
-            NotEqual => {
-                let x = &mut form.exprs;
-                let distance = b.sub(x, a);
-                let stride = distance.strides.last()?.1;
-                let grows = x
-                    .as_const(stride)
-                    .map_or_else(|| x.terms(stride).any(|term| term.0 > 0), |c| c > 0);
-                // Two 64-bit values that are known to move apart never meet.
-                let apart = x
-                    .as_const(distance.base)
-                    .is_some_and(|start| start != 0 && (start > 0) == grows)
-                    && x.ty(stride) == types::I64;
-                let distance = distance.scale(x, if grows != apart { -1 } else { 1 });
-                return Some(
-                    self.widen(form, &distance, false)?
-                        .offset(&mut form.exprs, -1),
-                );
-            }
+            NotEqual => return self.margin_to_meeting(form, a, b),
             SignedLessThan | UnsignedLessThan => true,
             SignedLessThanOrEqual | UnsignedLessThanOrEqual => false,
             _ => return self.margin(form, cc.swap_args(), b, a),
@@ -186,6 +167,25 @@ impl Guard {
             b.sub(&mut form.exprs, &a)
                 .offset(&mut form.exprs, -i64::from(strict)),
         )
+    }
+
+    /// The margin of `a != b`: the distance still to go, less one. The guard requires that the two
+    /// do not pass each other. Either way round is right, so the direction is a guess.
+    fn margin_to_meeting(&mut self, form: &mut Form, a: &Affine, b: &Affine) -> Option<Affine> {
+        let x = &mut form.exprs;
+        let distance = b.sub(x, a);
+        let stride = distance.strides.last()?.1;
+        let grows = x
+            .as_const(stride)
+            .map_or_else(|| x.terms(stride).any(|term| term.0 > 0), |c| c > 0);
+        // Two 64-bit values that are known to move apart never meet.
+        let apart = x
+            .as_const(distance.base)
+            .is_some_and(|start| start != 0 && (start > 0) == grows)
+            && x.ty(stride) == types::I64;
+        let distance = distance.scale(x, if grows != apart { -1 } else { 1 });
+        let distance = self.widen(form, &distance, false)?;
+        Some(distance.offset(&mut form.exprs, -1))
     }
 
     /// Requires that the sum, difference or product of `a` and `b` does not overflow.

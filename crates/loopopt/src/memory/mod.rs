@@ -1,21 +1,23 @@
 //! Which accesses of a nest may touch the same bytes, and the guard's tests that they do not.
 
-mod lockstep;
+mod alias;
+mod apart;
+mod jam;
+mod lanes;
 mod overlap;
+#[cfg(test)]
+mod tests;
 
-pub(crate) use overlap::Apart;
+pub(crate) use alias::{known_overlap, may_alias};
+pub(crate) use apart::Apart;
 
 use crate::Reason;
-use crate::form::{Access, Affine, Def, Form, Imm, Item, Level, Node};
+use crate::form::{Access, Affine, Form, Item, Level, Node};
 use crate::guard::Guard;
-use clif_scev::{Expr, Kind, Origin};
-use cranelift_codegen::ir::StackSlot;
 use smallvec::SmallVec;
 
 /// Accesses this close together are tested as one.
 const GROUP_REACH: i64 = 256;
-/// Addresses with the same base that are closer than this are taken to be in one array.
-const ARRAY_REACH: u64 = 1024;
 
 /// An access and where it stands.
 #[derive(Clone)]
@@ -25,6 +27,7 @@ pub(crate) struct Site {
     pub addr: Option<Affine>,
     /// The loops around it, outermost first.
     pub path: SmallVec<[Level; 4]>,
+    /// Its index among the groups. It has none unless it has an `addr`.
     group: usize,
     /// Sites with the same number have no start or end of a loop or an arm between them.
     run: usize,
@@ -34,6 +37,7 @@ pub(crate) struct Site {
 struct Group {
     /// The lowest address.
     addr: Affine,
+    /// From there to the end of the highest access.
     bytes: i64,
     path: SmallVec<[Level; 4]>,
 }
@@ -53,54 +57,13 @@ pub(crate) struct Proof {
     pub apart: Apart,
 }
 
-fn slot(form: &Form, addr: Node) -> Option<StackSlot> {
-    let of = |node| match form.as_op(node)?.imm {
-        Imm::Slot(slot) => Some(slot),
-        _ => None,
-    };
-    let Def::Affine(a) = form.def(addr) else {
-        return of(addr);
-    };
-    let mut slots = form
-        .exprs
-        .terms(a.base)
-        .filter_map(|(c, term)| Some((c, of(form.symbol_node(term)?)?)));
-    slots
-        .next()
-        .filter(|first| first.0 == 1 && slots.next().is_none())
-        .map(|first| first.1)
-}
-
-/// Whether regions, stack slots and `readonly` leave it open that the two share a byte.
-pub(crate) fn may_alias(form: &Form, a: &Access, b: &Access) -> bool {
-    let origin = |access: &Access| Origin {
-        flags: access.flags,
-        slot: slot(form, access.addr),
-    };
-    origin(a).independence(origin(b)).is_none()
-}
-
-/// Whether `a` and `b` are a constant apart, and share a byte.
-pub(crate) fn known_overlap(form: &mut Form, a: &Access, b: &Access) -> Option<bool> {
-    let distance = form.affine(b.addr)?.distance_from(form, a.addr)?;
-    Some(-b.bytes() < distance && distance < a.bytes())
-}
-
-impl Affine {
-    /// The constant by which this address lies after `other`.
-    pub fn distance_from(&self, form: &mut Form, other: Node) -> Option<i64> {
-        let other = form.affine(other)?;
-        self.distance(&form.exprs, &other)
-    }
-}
-
 impl Site {
     /// The reason that names this pair.
     pub fn conflict(&self, other: &Site) -> Reason {
         Reason::Dependence(self.access.inst, other.access.inst)
     }
 
-    /// Whether it stays in place or moves to the next element from one iteration of `level` to the next.
+    /// Whether each iteration of `level` leaves it in place or moves it to the next element.
     pub fn is_dense(&self, form: &Form, level: Level) -> bool {
         let stride = self
             .addr
@@ -154,29 +117,8 @@ impl Memory {
 
     fn add(&mut self, form: &mut Form, access: &Access, store: bool, path: &[Level]) {
         let addr = form.affine(access.addr);
-        let group = addr.as_ref().map_or(usize::MAX, |addr| {
-            let near = |(i, g): (usize, &Group)| {
-                Some((
-                    i,
-                    addr.distance(&form.exprs, &g.addr)
-                        .filter(|d| d.abs() < GROUP_REACH && g.path[..] == *path)?,
-                ))
-            };
-            let Some((i, distance)) = self.groups.iter().enumerate().find_map(near) else {
-                self.groups.push(Group {
-                    addr: addr.clone(),
-                    bytes: access.bytes(),
-                    path: path.into(),
-                });
-                return self.groups.len() - 1;
-            };
-            let group = &mut self.groups[i];
-            group.bytes = group.bytes.max(distance + access.bytes()) - distance.min(0);
-            if distance < 0 {
-                group.addr = addr.clone();
-            }
-            i
-        });
+        let join = |addr| self.join_group(form, addr, access.bytes(), path);
+        let group = addr.as_ref().map_or(usize::MAX, join);
         self.sites.push(Site {
             access: *access,
             store,
@@ -185,6 +127,28 @@ impl Memory {
             group,
             run: self.runs,
         });
+    }
+
+    /// Extends a group over `bytes` at `addr`, or starts one, and gives its index.
+    fn join_group(&mut self, form: &Form, addr: &Affine, bytes: i64, path: &[Level]) -> usize {
+        for (i, group) in self.groups.iter_mut().enumerate() {
+            if let Some(distance) = addr.distance(&form.exprs, &group.addr)
+                && distance.abs() < GROUP_REACH
+                && group.path[..] == *path
+            {
+                group.bytes = group.bytes.max(distance + bytes) - distance.min(0);
+                if distance < 0 {
+                    group.addr = addr.clone();
+                }
+                return i;
+            }
+        }
+        self.groups.push(Group {
+            addr: addr.clone(),
+            bytes,
+            path: path.into(),
+        });
+        self.groups.len() - 1
     }
 
     /// The sites inside the loop of `level`.
@@ -198,30 +162,4 @@ impl Memory {
     pub fn count(&self, level: Level) -> Option<&Affine> {
         self.counts.iter().find(|c| c.0 == level).map(|c| &c.1)
     }
-}
-
-/// Whether two addresses look like places in one array. This only picks the test to use.
-fn same_array(form: &Form, a: &Affine, b: &Affine) -> bool {
-    fn bases(form: &Form, e: Expr, out: &mut SmallVec<[Expr; 4]>, depth: u32) -> i64 {
-        form.exprs.terms(e).filter(|term| term.0 == 1).fold(
-            form.exprs.constant_term(e),
-            |constant, (_, term)| {
-                match form.exprs.kind(term) {
-                    Kind::Zext(inner) if depth == 0 => {
-                        return constant.wrapping_add(bases(form, inner, out, 1));
-                    }
-                    Kind::Symbol(_) => out.push(term),
-                    _ => {}
-                }
-                constant
-            },
-        )
-    }
-    let (mut x, mut y) = (SmallVec::new(), SmallVec::new());
-    let distance = bases(form, a.base, &mut x, 0).abs_diff(bases(form, b.base, &mut y, 0));
-    // A lone 64-bit base may be a whole heap, where a constant names an array.
-    let narrow = |bases: &[Expr]| bases.iter().any(|&e| form.exprs.ty(e).bits() < 64);
-    distance < ARRAY_REACH
-        && narrow(&x) == narrow(&y)
-        && (x.iter().all(|e| y.contains(e)) || y.iter().all(|e| x.contains(e)))
 }

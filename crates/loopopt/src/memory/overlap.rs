@@ -1,55 +1,17 @@
 //! Tests that two groups of accesses share no byte anywhere in the nest.
 
-use super::{Group, Memory, Proof, Site, known_overlap, may_alias, same_array};
+use super::alias::same_array;
+use super::{Group, Memory, Proof, Site, known_overlap};
 use crate::Reason;
-use crate::form::{Access, Affine, Form, Level};
+use crate::form::{Affine, Form, Level};
 use crate::guard::Guard;
 use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::ir::condcodes::IntCC;
-use rustc_hash::FxHashSet;
 
-/// The most overlap tests in one guard.
-const MAX_TESTS: usize = 24;
-
-/// The pairs of accesses that the guard has shown never to overlap.
-#[derive(Clone, Default)]
-pub(crate) struct Apart {
-    pairs: FxHashSet<(u32, u32)>,
-    /// Stores, each with a later access that it may wait until after, for all lanes.
-    passable: Vec<(u32, u32)>,
-    /// How many tests of overlap the guard makes.
-    pub tests: usize,
-    /// Stores that overlap each other, so that vector code makes them one iteration at a time.
-    pub serial: Vec<u32>,
-    /// The count ends before the one iteration that touches a fixed place.
-    pub splits: bool,
-}
-
-impl Apart {
-    pub fn contains(&self, a: &Access, b: &Access) -> bool {
-        self.pairs.contains(&(a.id.min(b.id), a.id.max(b.id)))
-    }
-
-    /// Whether the lanes of `store` may all wait until after those of `later`.
-    pub fn may_pass(&self, form: &Form, store: &Access, later: &Access) -> bool {
-        self.contains(store, later)
-            || !may_alias(form, store, later)
-            || self.passable.contains(&(store.id, later.id))
-    }
-
-    pub(super) fn allow_passing(&mut self, store: &Access, later: &Access) {
-        self.passable.push((store.id, later.id));
-    }
-
-    pub(super) fn count_test(&mut self) -> Result<(), Reason> {
-        self.tests += 1;
-        if self.tests > MAX_TESTS {
-            Err(Reason::TooLarge)
-        } else {
-            Ok(())
-        }
-    }
-}
+/// The widest step of a stream that is stopped before a fixed place.
+const MAX_STEP: i64 = 64;
+/// A fixed place counts as at most this far ahead of a stream, which keeps the count exact.
+const MAX_AHEAD: i64 = 1 << 52;
 
 impl Memory {
     /// The first byte and the end of what `bytes` at `addr` cover while `levels` run.
@@ -106,10 +68,11 @@ impl Memory {
             return if overlap { Err(a.conflict(b)) } else { Ok(()) };
         }
         let (first, second) = (&self.groups[a.group], &self.groups[b.group]);
-        if a.group == b.group || !may_pass(form, first, second) {
+        if a.group == b.group || !stands_a_chance(form, first, second) {
             return Err(a.conflict(b));
         }
         proof.apart.count_test()?;
+        // A limit is of no use once another loop has taken the root's place.
         let is_root = self.count(Level::ROOT) == Some(&proof.guard.count(form));
         let mut stops =
             |fixed, stream| is_root && stop_before(form, proof, fixed, stream).is_some();
@@ -117,18 +80,14 @@ impl Memory {
             self.test_ranges(form, proof, first, second)
                 .ok_or_else(|| a.conflict(b))?;
         }
-        let members = |group| {
-            self.sites
-                .iter()
-                .filter(move |site| site.group == group)
-                .map(|site| site.access.id)
-        };
-        proof.apart.pairs.extend(
-            members(a.group).flat_map(|i| members(b.group).map(move |j| (i.min(j), i.max(j)))),
-        );
+        let members = |group| self.sites.iter().filter(move |site| site.group == group);
+        for one in members(a.group) {
+            members(b.group).for_each(|other| proof.apart.insert(&one.access, &other.access));
+        }
         Ok(())
     }
 
+    /// Makes the guard compare all that one group covers with all that the other does.
     fn test_ranges(
         &self,
         form: &mut Form,
@@ -154,7 +113,7 @@ fn stop_before(form: &mut Form, proof: &mut Proof, fixed: &Group, stream: &Group
     let step = stream
         .addr
         .const_stride(&form.exprs, Level::ROOT)
-        .filter(|step| (1..=64).contains(step))?;
+        .filter(|step| (1..=MAX_STEP).contains(step))?;
     let unknown = form
         .exprs
         .constant_difference(fixed.addr.base, stream.addr.base)
@@ -168,7 +127,7 @@ fn stop_before(form: &mut Form, proof: &mut Proof, fixed: &Group, stream: &Group
     let ahead = form.exprs.sub(fixed.addr.base, stream.addr.base);
     let ahead = form.exprs.offset(ahead, fixed.bytes - 1);
     let ahead = form.invariant(ahead);
-    let ahead = form.binary_imm(Opcode::Umin, ahead, 1 << 52);
+    let ahead = form.binary_imm(Opcode::Umin, ahead, MAX_AHEAD);
     let margin = form
         .affine(ahead)?
         .offset(&mut form.exprs, 1 - fixed.bytes - stream.bytes);
@@ -178,8 +137,8 @@ fn stop_before(form: &mut Form, proof: &mut Proof, fixed: &Group, stream: &Group
     Some(())
 }
 
-/// Whether a test of these two stands a chance.
-fn may_pass(form: &Form, a: &Group, b: &Group) -> bool {
+/// Whether a test that these two are apart is likely to pass.
+fn stands_a_chance(form: &Form, a: &Group, b: &Group) -> bool {
     if !same_array(form, &a.addr, &b.addr) {
         return true;
     } else if a.path.len().max(b.path.len()) > 1 {

@@ -1,0 +1,78 @@
+//! What two addresses say of each other before the guard tests anything.
+
+use crate::form::{Access, Affine, Def, Form, Imm, Node};
+use clif_scev::{Expr, Kind, Origin};
+use cranelift_codegen::ir::StackSlot;
+use smallvec::SmallVec;
+
+/// Addresses with the same base that are closer than this are taken to be in one array.
+const ARRAY_REACH: u64 = 1024;
+
+/// The stack slot whose address `addr` adds once, if it names no other.
+fn slot(form: &Form, addr: Node) -> Option<StackSlot> {
+    let of = |node| match form.as_op(node)?.imm {
+        Imm::Slot(slot) => Some(slot),
+        _ => None,
+    };
+    let Def::Affine(a) = form.def(addr) else {
+        return of(addr);
+    };
+    let mut slots = form
+        .exprs
+        .terms(a.base)
+        .filter_map(|(c, term)| Some((c, of(form.symbol_node(term)?)?)));
+    slots
+        .next()
+        .filter(|first| first.0 == 1 && slots.next().is_none())
+        .map(|first| first.1)
+}
+
+/// Whether regions, stack slots and `readonly` leave it open that the two share a byte.
+pub(crate) fn may_alias(form: &Form, a: &Access, b: &Access) -> bool {
+    let origin = |access: &Access| Origin {
+        flags: access.flags,
+        slot: slot(form, access.addr),
+    };
+    origin(a).independence(origin(b)).is_none()
+}
+
+/// Whether `a` and `b` share a byte, if they are a constant apart.
+pub(crate) fn known_overlap(form: &mut Form, a: &Access, b: &Access) -> Option<bool> {
+    let distance = form.affine(b.addr)?.distance_from(form, a.addr)?;
+    Some(-b.bytes() < distance && distance < a.bytes())
+}
+
+impl Affine {
+    /// The constant by which this address lies after `other`.
+    pub fn distance_from(&self, form: &mut Form, other: Node) -> Option<i64> {
+        let other = form.affine(other)?;
+        self.distance(&form.exprs, &other)
+    }
+}
+
+/// Whether two addresses look like places in one array. This only picks the test to use.
+pub(super) fn same_array(form: &Form, a: &Affine, b: &Affine) -> bool {
+    /// Collects the symbols that `e` adds, also under one extension, and gives its constant.
+    fn bases(form: &Form, e: Expr, out: &mut SmallVec<[Expr; 4]>, is_inner: bool) -> i64 {
+        form.exprs.terms(e).filter(|term| term.0 == 1).fold(
+            form.exprs.constant_term(e),
+            |constant, (_, term)| {
+                match form.exprs.kind(term) {
+                    Kind::Zext(inner) if !is_inner => {
+                        return constant.wrapping_add(bases(form, inner, out, true));
+                    }
+                    Kind::Symbol(_) => out.push(term),
+                    _ => {}
+                }
+                constant
+            },
+        )
+    }
+    let (mut x, mut y) = (SmallVec::new(), SmallVec::new());
+    let distance = bases(form, a.base, &mut x, false).abs_diff(bases(form, b.base, &mut y, false));
+    // A lone 64-bit base may be a whole heap, where a constant names an array.
+    let narrow = |bases: &[Expr]| bases.iter().any(|&e| form.exprs.ty(e).bits() < 64);
+    distance < ARRAY_REACH
+        && narrow(&x) == narrow(&y)
+        && (x.iter().all(|e| y.contains(e)) || y.iter().all(|e| x.contains(e)))
+}

@@ -1,0 +1,128 @@
+//! When the iterations of an innermost loop may run in the lanes of a vector.
+
+use super::{Memory, Proof, Site};
+use crate::Reason;
+use crate::form::{Affine, Form, Level};
+use clif_scev::overlapping_distances;
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types;
+
+/// Strides beyond this are tested as ranges.
+const MAX_STRIDE: u64 = 1 << 32;
+
+/// The second group must not start strictly between `low` and `high` bytes after the first.
+struct Forbidden {
+    groups: (usize, usize),
+    low: i64,
+    high: i64,
+}
+
+impl Forbidden {
+    /// Adds itself to `all`, as part of one that it overlaps if there is one.
+    fn add_to(mut self, all: &mut Vec<Forbidden>) {
+        let (a, b) = self.groups;
+        if a > b {
+            (self.groups, self.low, self.high) = ((b, a), -self.high, -self.low);
+        }
+        let overlaps =
+            |f: &&mut Forbidden| f.groups == self.groups && f.low < self.high && self.low < f.high;
+        match all.iter_mut().find(overlaps) {
+            Some(f) => (f.low, f.high) = (f.low.min(self.low), f.high.max(self.high)),
+            None => all.push(self),
+        }
+    }
+}
+
+impl Memory {
+    /// Proves that each access of the innermost loop `level` may run for `lanes` iterations before
+    /// the next access runs for any.
+    pub fn allow_lanes(
+        &self,
+        form: &mut Form,
+        proof: &mut Proof,
+        level: Level,
+        lanes: u32,
+    ) -> Result<(), Reason> {
+        let sites: Vec<_> = self.inside(level).collect();
+        let farthest = i64::from(lanes) - 1;
+        let mut forbidden = Vec::new();
+        for (i, &a) in sites.iter().enumerate() {
+            for (j, &b) in sites.iter().enumerate().skip(i) {
+                if !a.depends(form, b) || proof.apart.contains(&a.access, &b.access) {
+                    continue;
+                }
+                let (Some(x), Some(y)) = (&a.addr, &b.addr) else {
+                    return Err(a.conflict(b));
+                };
+                let (size_a, size_b) = (a.access.bytes(), b.access.bytes());
+                let stride = x
+                    .const_stride(&form.exprs, level)
+                    .filter(|s| s.unsigned_abs() < MAX_STRIDE && x.strides == y.strides);
+                let Some(stride) = stride else {
+                    match x.stride(level).filter(|_| x == y) {
+                        // One address for both, which only has to move far enough.
+                        Some(stride) => {
+                            let size = form.exprs.constant(types::I64, size_a.max(size_b));
+                            let moves = proof.guard.magnitude_at_least(form, stride, size);
+                            moves.ok_or(a.conflict(b))?;
+                        }
+                        None => self.separate(form, proof, a, b)?,
+                    }
+                    continue;
+                };
+                // `b` passes the `a` of later iterations. The fields of an interleaved store wait
+                // for the last of them, so what lies between passes all of theirs.
+                let waits = i != j && has_field_among(form, a, stride, &sites[j + 1..]);
+                if waits {
+                    proof.apart.allow_passing(&a.access, &b.access);
+                }
+                let nearest = if waits { -farthest } else { 1 };
+                if let Some(distance) = y.distance(&form.exprs, x) {
+                    let passed = nearest..=farthest;
+                    match overlapping_distances(-stride, distance, [size_a, size_b], passed) {
+                        Some(_) => return Err(a.conflict(b)),
+                        None => continue,
+                    }
+                }
+                let (near, far) = (stride * nearest, stride * farthest);
+                let skew = self.offset_in_group(form, a, x) - self.offset_in_group(form, b, y);
+                let distances = Forbidden {
+                    groups: (a.group, b.group),
+                    low: near.min(far) - size_b + skew,
+                    high: near.max(far) + size_a + skew,
+                };
+                distances.add_to(&mut forbidden);
+            }
+        }
+        for Forbidden { groups, low, high } in forbidden {
+            proof.apart.count_test()?;
+            let (first, second) = (&self.groups[groups.0].addr, &self.groups[groups.1].addr);
+            let x = &mut form.exprs;
+            let past_low = second.sub(x, first).offset(x, -low - 1);
+            let past_low = form.node(past_low);
+            let outside =
+                form.compare_imm(IntCC::UnsignedGreaterThanOrEqual, past_low, high - low - 1);
+            proof.guard.test(outside, true);
+        }
+        Ok(())
+    }
+
+    /// How far `site`, which is at `addr`, lies after the start of its group.
+    fn offset_in_group(&self, form: &Form, site: &Site, addr: &Affine) -> i64 {
+        addr.distance(&form.exprs, &self.groups[site.group].addr)
+            .expect("the accesses of a group are a short constant apart")
+    }
+}
+
+/// Whether `site` stores one field of records of `stride` bytes, and one of `later` may another.
+fn has_field_among(form: &Form, site: &Site, stride: i64, later: &[&Site]) -> bool {
+    let distance = |other: &Site| {
+        other
+            .addr
+            .as_ref()?
+            .distance(&form.exprs, site.addr.as_ref()?)
+    };
+    let is_field =
+        |other: &&Site| other.store && distance(other).is_some_and(|d| d.abs() < stride.abs());
+    site.store && stride.abs() > site.access.bytes() && later.iter().any(is_field)
+}
