@@ -5,7 +5,6 @@ use super::paths::is_failure;
 use crate::Reason;
 use crate::form::{Affine, Item, Merge, Node, Way};
 use clif_scev::Loop;
-use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, BlockCall, Inst, InstructionData};
 
 /// A block and the arguments that it is entered with.
@@ -17,7 +16,10 @@ pub(super) enum Mode {
     /// Any iteration.
     Iterate,
     /// The part of the last iteration that comes before the counted exit.
-    Finish,
+    Finish {
+        /// As in that [`CountedExit`].
+        by_equality: bool,
+    },
     /// One known iteration, on which the counted exit's condition is a constant.
     Simulate,
 }
@@ -224,15 +226,21 @@ impl Lifter<'_, '_> {
             }
             _ => {}
         }
-        if walk.mode == Mode::Finish && kind == Kind::Break && !walk.in_arm {
+        if let Mode::Finish { by_equality } = walk.mode
+            && kind == Kind::Break
+            && !walk.in_arm
+        {
             // The count is exact if the counter has not wrapped on its way to this last test, which
             // then fails. An equality fails even if it has.
-            let by_equality = self
-                .affine_comparison(cond, !when)
-                .is_some_and(|comparison| comparison.0 == IntCC::NotEqual);
             if known.is_none() && !by_equality {
-                let (margin, _) = self.margin(cond, when).ok_or(Reason::IrregularNest)?;
-                self.nest.guard.require(&self.nest.form, margin);
+                let form = &self.nest.form;
+                // An invariant comparison that was extended is an affine, and has no margin.
+                if form.comparison(cond).is_none() && form.varies(cond) == 0 {
+                    self.nest.guard.test(cond, when);
+                } else {
+                    let (margin, _) = self.margin(cond, when).ok_or(Reason::IrregularNest)?;
+                    self.nest.guard.require(&self.nest.form, margin);
+                }
             }
             return Ok(Err(Flow::Broke(exit)));
         }

@@ -170,7 +170,12 @@ impl Lifter<'_, '_> {
         }
         let finals = self.finals(&lifted, &count);
         items.push(lifted.into_item(count_node, runs));
-        match self.iteration(&mut Walk::new(l, Mode::Finish), finals, items)? {
+        let by_equality = exit.by_equality;
+        match self.iteration(
+            &mut Walk::new(l, Mode::Finish { by_equality }),
+            finals,
+            items,
+        )? {
             Flow::Broke(edge) => Ok(edge),
             _ => Err(Reason::IrregularNest),
         }
