@@ -165,6 +165,8 @@ pub struct Spelling {
     pub narrow_scaling: bool,
     /// Use `uload8`, `istore16` and their kin.
     pub fused_accesses: bool,
+    /// Keep variables in stack slots.
+    pub in_slots: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

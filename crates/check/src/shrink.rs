@@ -132,6 +132,7 @@ fn simplify_frame(case: &mut Case, n: usize) -> bool {
         shifts,
         narrow_scaling,
         fused_accesses,
+        in_slots,
     } = spelling;
     let mut flags = vec![
         wide_conditions,
@@ -140,6 +141,7 @@ fn simplify_frame(case: &mut Case, n: usize) -> bool {
         shifts,
         narrow_scaling,
         fused_accesses,
+        in_slots,
     ];
     flags.extend([
         &mut memory.never_faults,

@@ -23,6 +23,7 @@ fn assert_prompt(poll: &str, work: &str, embedder: &dyn Embedder) {
         "function %spin(i64, i64, i64) -> i64 {{
             region0 = 0 \"flag\"
             region1 = 1 \"data\"
+            ss0 = explicit_slot 8
             fn0 = %stop()
         block0(v0: i64, v1: i64, v2: i64):
             v3 = iconst.i64 0
@@ -134,4 +135,25 @@ fn polls_stay_prompt() {
             assert_prompt(poll, work, &NamesPolls);
         }
     }
+}
+
+/// The flag has no region and is read ahead of the loop too. Only the store to the slot keeps
+/// Cranelift from merging the two loads.
+#[test]
+fn a_poll_outlives_the_variables_in_slots() {
+    let poll = "
+            v12 = load.i64 notrap aligned v0+8
+            brif v12, block7, block3
+        block3:
+            v13 = load.i64 notrap aligned v0+8
+            brif v13, block7, block2
+        block7:
+            return v3";
+    let work = "
+            v20 = stack_addr.i64 ss0
+            v21 = load.i64 notrap v20
+            v22 = rotl v21, v10
+            store notrap v22, v20
+            jump block3";
+    assert_prompt(poll, work, &());
 }

@@ -51,6 +51,10 @@ fn host() {
         tally.share(Transform::FastLoop) > 50.0 && tally.share(Transform::Vectorize) > 25.0,
         "{tally}"
     );
+    assert!(
+        tally.share(Transform::ForwardSlots) > 5.0 && tally.share(Transform::SplitTables) > 0.5,
+        "{tally}"
+    );
     // Some guards fail on every input, and those programs must not count.
     assert!(
         tally.executed[&Transform::Vectorize] < tally.applied[&Transform::Vectorize],

@@ -8,6 +8,8 @@ use std::str::FromStr;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Transform {
+    /// Turn the variables that loops keep in stack slots into values.
+    ForwardSlots,
     /// Replace a value used after a loop by its closed form.
     ExitValues,
     /// Delete a finite loop that has no effects.
@@ -16,6 +18,8 @@ pub enum Transform {
     Simplify,
     /// Run a guarded, strength-reduced loop ahead of the original. The transforms below build on it.
     FastLoop,
+    /// Turn a small `br_table` into comparisons in the fast loop.
+    SplitTables,
     /// Prove checks in the guard, and leave them out of the fast loop.
     RemoveChecks,
     /// Move invariant loads and divisions out of the loop.
@@ -46,11 +50,13 @@ pub enum Transform {
     Collapse,
 }
 
-const NAMES: [(Transform, &str); 18] = [
+const NAMES: [(Transform, &str); 20] = [
+    (Transform::ForwardSlots, "forward-slots"),
     (Transform::ExitValues, "exit-values"),
     (Transform::DeleteLoop, "delete-loop"),
     (Transform::Simplify, "simplify"),
     (Transform::FastLoop, "fast-loop"),
+    (Transform::SplitTables, "split-tables"),
     (Transform::RemoveChecks, "remove-checks"),
     (Transform::Hoist, "hoist"),
     (Transform::Unroll, "unroll"),

@@ -4,6 +4,7 @@
 #![warn(missing_docs)]
 
 mod budget;
+mod canonical;
 mod closed_form;
 mod config;
 mod embedder;
@@ -102,6 +103,16 @@ pub fn optimize_traced(
     let select = |func: &Function, structure: &ssa::Structure| {
         select::Selection::new(func, structure, effort, &beyond_limit, embedder)
     };
+    let native = isa.endianness();
+    let respelled = canonical::respell(
+        func,
+        &mut structure,
+        &select,
+        native,
+        config,
+        embedder,
+        trace,
+    );
     let prepared = prepare::prepare(
         func,
         &mut structure,
@@ -112,7 +123,7 @@ pub fn optimize_traced(
         trace,
     );
     let blocks = func.dfg.num_blocks();
-    if config.allows(Transform::FastLoop)
+    let has_fast_loops = config.allows(Transform::FastLoop)
         && fast_loops::run(
             func,
             &structure,
@@ -121,12 +132,14 @@ pub fn optimize_traced(
             config,
             embedder,
             &mut remarks,
-        )
-    {
+        );
+    if has_fast_loops {
         trace("fast-loop", func);
+    }
+    if respelled.finish(func, &mut remarks) || has_fast_loops {
         ssa::clean(func);
         // This takes a second analysis, and saves a few instructions for each entry to a nest.
-        if effort == Effort::Full && config.allows(Transform::Simplify) {
+        if has_fast_loops && effort == Effort::Full && config.allows(Transform::Simplify) {
             simplify::simplify_output(func, &|func, header| {
                 let is_original = (header.as_u32() as usize) < blocks;
                 is_original && (beyond_limit.contains(header) || embedder.skips_loop(func, header))

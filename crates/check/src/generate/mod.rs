@@ -7,6 +7,7 @@ mod idiom;
 mod nest;
 mod recurrence;
 mod statement;
+mod switch;
 mod value;
 
 use crate::Dice;
@@ -87,6 +88,7 @@ pub fn generate(dice: &mut Dice, family: Family) -> Program {
         shifts: dice.flip(),
         narrow_scaling: dice.percent(15),
         fused_accesses: dice.flip(),
+        in_slots: dice.percent(12),
     };
     let mut g = Generator {
         program: Program {

@@ -32,7 +32,7 @@ impl Generator<'_> {
     }
 
     pub(super) fn statement(&mut self) -> Vec<Stmt> {
-        match self.dice.below(32) {
+        match self.dice.below(34) {
             0..7 => self.lanewise(),
             7..11 => self.branch(),
             11..13 => self.search(),
@@ -56,6 +56,7 @@ impl Generator<'_> {
             27 => self.overwrite_context(),
             28 => self.lookup(),
             29 => self.previous_value(),
+            30..32 => self.switch(),
             _ => self.division(),
         }
     }

@@ -2,6 +2,7 @@
 
 mod access;
 mod control;
+mod slots;
 mod value;
 
 use crate::ast::{Home, Program, Role, Var};
@@ -29,6 +30,7 @@ struct Lowering<'a> {
     context: Value,
     variables: HashMap<Var, Variable>,
     slots: HashMap<usize, StackSlot>,
+    locals: slots::Locals,
     host: Option<FuncRef>,
     loops: Vec<control::Frame<'a>>,
     /// The blocks that some branch goes to.
@@ -61,6 +63,7 @@ pub fn lower(program: &Program, isa: &dyn TargetIsa) -> Lowered {
         context: params[0],
         variables: HashMap::new(),
         slots: HashMap::new(),
+        locals: slots::Locals::default(),
         host: None,
         loops: Vec::new(),
         reached: HashSet::new(),
@@ -139,11 +142,17 @@ impl Lowering<'_> {
     }
 
     fn get(&mut self, var: Var) -> Value {
+        if self.is_in_slot(var) {
+            return self.load_local(var);
+        }
         let variable = self.variable(var);
         self.b.use_var(variable)
     }
 
     fn set(&mut self, var: Var, value: Value) {
+        if self.is_in_slot(var) {
+            return self.store_local(var, value);
+        }
         let variable = self.variable(var);
         self.b.def_var(variable, value);
     }

@@ -65,3 +65,17 @@ fn loops_are_served_until_the_function_has_grown_enough() {
     assert!(applied(&remarks).contains(Transform::FastLoop));
     assert!(declines(&remarks, Reason::Growth));
 }
+
+#[test]
+fn slots_become_values_in_every_loop_unless_the_arguments_would_be_quadratic() {
+    let forwards =
+        |remark: &&Remark| applied(&[(*remark).clone()]).contains(Transform::ForwardSlots);
+    let all = remarks("loops with slots", Effort::Balanced);
+    assert_eq!(all.iter().filter(forwards).count(), 3000);
+
+    let huge = HUGE.iter().find(|huge| huge.name == "slots and latches");
+    let mut func = parse(&(huge.unwrap().text)(2000));
+    clif_loopopt::optimize(&mut func, &*isa(TARGETS[0]), &Config::default());
+    let operands = instructions(&func).flat_map(|inst| func.dfg.inst_values(inst));
+    assert!(operands.count() < 20 * func.dfg.num_insts());
+}

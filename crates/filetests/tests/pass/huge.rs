@@ -97,6 +97,19 @@ pub const HUGE: &[Huge] = &[
             "v17 = load.i8 notrap AT | trapz v17, user1 | brif v17, block3, block17 | block17:";
         loops(1, n, "v1", exit)
     }),
+    family("loops with slots", 300, |n| {
+        let set = links(n, "vA = stack_addr.i64 ssX | store notrap v3, vA");
+        let each = "jump blockA | blockA: | vB = load.i64 notrap vA | vC = iadd vB, v4 | store notrap vC, vA | vY = icmp ult vC, v1 | store notrap vC, v0 | brif vY, blockA, blockY | blockY:";
+        with_slots(n, function(&(set + &links(n, each) + "return v3")))
+    }),
+    family("slots and latches", 200, |n| {
+        let link = "vA = stack_addr.i64 ssX | vY = load.i64 notrap vA | store notrap vX, vA | brif vY, block1(v10, vY), blockY | blockY:";
+        with_slots(n, chain(n, link))
+    }),
+    family("loops with tables", 300, |n| {
+        let body = "vK4 = uload8.i32 notrap AT | br_table vK4, blockK3, [blockK2] | blockK2: | store notrap vK4, AT | jump blockK3 | blockK3:";
+        loops(n, 1, "v1", body)
+    }),
     family("nests of 8 by 8 trips", 10, |n| loops(n, 8, "v5", FLIP)),
     family("float nests of 3", 100, |n| loops(n, 3, "v1", SQUARE)),
 ];
@@ -120,6 +133,12 @@ fn function(body: &str) -> String {
         }}"
     );
     text.replace('|', "\n")
+}
+
+/// `function` with a slot `ssX` for each of `n` links.
+fn with_slots(n: usize, function: String) -> String {
+    let slots = links(n, "ssX = explicit_slot 8");
+    function.replacen("block0", &(slots + "block0"), 1)
 }
 
 /// `n` copies of `link`. `X` numbers its input and `Y` its output, which is the next one's input.

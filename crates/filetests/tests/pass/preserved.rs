@@ -208,3 +208,37 @@ fn a_loop_with_a_labelled_value_is_left_alone() {
         assert_eq!(output.to_string(), func.to_string());
     }
 }
+
+/// [`walking`], with a sum in a slot.
+fn summing() -> Function {
+    walking(
+        "v20 = stack_addr.i64 ss0
+         v21 = load.i64 notrap v20
+         v22 = iadd v21, v10
+         store notrap v22, v20
+         store notrap v22, v13",
+    )
+}
+
+#[test]
+fn a_slot_stays_if_values_have_labels() {
+    let (mut func, isa) = (summing(), isa(TARGETS[0]));
+    assert!(applied(&optimized(&func, &*isa, &()).1).contains(Transform::ForwardSlots));
+    let starts = ValueLabelAssignments::Starts(Vec::new());
+    func.dfg.values_labels = Some([(Value::from_u32(21), starts)].into());
+    let (output, remarks) = optimized(&func, &*isa, &());
+    let declined = Outcome::Declined {
+        transform: Transform::ForwardSlots,
+        reason: Reason::Labelled,
+    };
+    assert!(remarks.iter().any(|remark| remark.outcome == declined));
+    assert_eq!(output.to_string(), func.to_string());
+}
+
+#[test]
+fn a_slot_stays_in_a_loop_past_the_limit() {
+    let (mut func, mut config) = (summing(), clif_loopopt::Config::default());
+    config.max_loops = Some(0);
+    clif_loopopt::optimize(&mut func, &*isa(TARGETS[0]), &config);
+    assert_eq!(func.to_string(), summing().to_string());
+}

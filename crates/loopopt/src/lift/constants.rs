@@ -1,109 +1,64 @@
 //! Loads whose result is known: from the embedder's read-only data, and from stack slots that are
 //! filled with constants and do not escape.
 
-use super::Lifter;
+use super::{Lifter, narrow_access};
 use crate::form::{Access, Imm, Node};
-use cranelift_codegen::ir::{
-    Endianness, Function, Inst, InstructionData, Opcode, StackSlot, Value,
-};
-use rustc_hash::{FxHashMap, FxHashSet};
+use crate::ssa::{SlotUses, constant};
+use cranelift_codegen::dominator_tree::DominatorTree;
+use cranelift_codegen::ir::{Endianness, Function, Inst, InstructionData, StackSlot, Value};
+use rustc_hash::FxHashMap;
+use std::ops::Range;
 
 /// A store of a constant to a fixed place in a slot, or of something else if `bits` is `None`.
 struct SlotStore {
     inst: Inst,
-    offset: i64,
-    len: i64,
+    /// All that it may write.
+    bytes: Range<i64>,
     bits: Option<u64>,
 }
 
 /// What a function stores in its stack slots. It is worked out when first asked for.
 #[derive(Default)]
 pub(crate) struct SlotContents {
-    /// Has no entry for a slot that escapes or that is written at an unknown offset.
+    /// Has no entry for a slot that escapes.
     stores: Option<FxHashMap<StackSlot, Vec<SlotStore>>>,
 }
 
+/// The bits of an integer or float constant.
 fn constant_bits(func: &Function, value: Value) -> Option<u64> {
     match func.dfg.insts[func.dfg.value_def(value).inst()?] {
-        InstructionData::UnaryImm { imm, .. } => Some(imm.bits() as u64),
         InstructionData::UnaryIeee32 { imm, .. } => Some(imm.bits().into()),
         InstructionData::UnaryIeee64 { imm, .. } => Some(imm.bits()),
-        _ => None,
+        _ => constant(&func.dfg, value),
     }
 }
 
-/// Follows each slot's address through additions, in `order`, where definitions come before uses.
 fn slot_stores(
     func: &Function,
-    order: impl Iterator<Item = Inst>,
+    domtree: &DominatorTree,
     native: Endianness,
 ) -> FxHashMap<StackSlot, Vec<SlotStore>> {
     let dfg = &func.dfg;
-    let mut pointers: FxHashMap<Value, (StackSlot, Option<i64>)> = FxHashMap::default();
-    let (mut stores, mut spoilt) = (FxHashMap::<_, Vec<_>>::default(), FxHashSet::default());
-    for inst in order {
-        let data = dfg.insts[inst];
-        let pointer = |value| pointers.get(&dfg.resolve_aliases(value)).copied();
-        spoilt.extend(
-            dfg.user_stack_map_entries(inst)
-                .into_iter()
-                .flatten()
-                .map(|entry| entry.slot),
-        );
-        let derived = match data {
-            InstructionData::StackAddr {
-                stack_slot, offset, ..
-            } => Some((stack_slot, Some(offset.into()))),
-            InstructionData::Load { .. } => None,
-            InstructionData::Binary {
-                opcode: Opcode::Iadd,
-                args: [a, b],
-            } if pointer(a).is_some() != pointer(b).is_some() => {
-                let (base, distance) = if pointer(a).is_some() { (a, b) } else { (b, a) };
-                let distance = constant_bits(func, distance);
-                pointer(base).map(|(slot, offset)| {
-                    (
-                        slot,
-                        offset
-                            .zip(distance)
-                            .and_then(|(o, d)| o.checked_add(d as i64)),
-                    )
-                })
-            }
-            InstructionData::Store {
-                opcode,
-                args: [value, addr],
-                flags,
-                offset,
-            } if pointer(value).is_none() => {
-                match pointer(addr) {
-                    Some((slot, Some(at))) => {
-                        let len = super::memory::narrow_access(opcode)
-                            .map_or(dfg.value_type(value), |narrow| narrow.0)
-                            .bytes()
-                            .into();
-                        let little = dfg.mem_flags[flags].endianness(native) == Endianness::Little;
-                        let bits = constant_bits(func, value).filter(|_| little);
-                        stores.entry(slot).or_default().push(SlotStore {
-                            inst,
-                            offset: at.saturating_add(offset.into()),
-                            len,
-                            bits,
-                        });
-                    }
-                    Some((slot, None)) => drop(spoilt.insert(slot)),
-                    None => {}
-                }
-                None
-            }
-            _ => {
-                spoilt.extend(dfg.inst_values(inst).filter_map(pointer).map(|p| p.0));
-                None
-            }
+    let mut stores = FxHashMap::<_, Vec<_>>::default();
+    for (inst, at) in SlotUses::new(func, domtree).private_accesses() {
+        let InstructionData::Store {
+            opcode,
+            args: [value, _],
+            flags,
+            ..
+        } = dfg.insts[inst]
+        else {
+            continue;
         };
-        pointers.extend(derived.map(|pointer| (dfg.first_result(inst), pointer)));
+        let ty = narrow_access(opcode).map_or(dfg.value_type(value), |narrow| narrow.0);
+        let little = dfg.mem_flags[flags].endianness(native) == Endianness::Little;
+        let bytes = at.offset.map(|at| at..at.saturating_add(ty.bytes().into()));
+        stores.entry(at.slot).or_default().push(SlotStore {
+            inst,
+            bits: constant_bits(func, value).filter(|_| little && bytes.is_some()),
+            bytes: bytes.unwrap_or(i64::MIN..i64::MAX),
+        });
     }
-    stores.retain(|slot, _| !spoilt.contains(slot));
     stores
 }
 
@@ -147,25 +102,18 @@ impl Lifter<'_, '_> {
             self.cx.scev.domtree(),
             self.cx.target.endianness,
         );
-        let all = self.cx.slots.stores.get_or_insert_with(|| {
-            slot_stores(
-                func,
-                domtree
-                    .cfg_rpo()
-                    .flat_map(|&block| func.layout.block_insts(block)),
-                native,
-            )
-        });
-        let mut stores = all
-            .get(&slot)?
-            .iter()
-            .filter(|s| s.offset <= offset && offset < s.offset.saturating_add(s.len));
+        let all = self
+            .cx
+            .slots
+            .stores
+            .get_or_insert_with(|| slot_stores(func, domtree, native));
+        let mut stores = all.get(&slot)?.iter().filter(|s| s.bytes.contains(&offset));
         let store = stores.next().filter(|_| stores.next().is_none())?;
         let (block, header) = (
             func.layout.inst_block(store.inst)?,
             self.cx.loops.header(self.root),
         );
         (block != header && domtree.block_dominates(block, header))
-            .then_some((store.bits? >> (8 * (offset - store.offset))) as u8)
+            .then_some((store.bits? >> (8 * (offset - store.bytes.start))) as u8)
     }
 }

@@ -11,7 +11,7 @@ use cranelift_codegen::ir::{Inst, MemFlagsData, Opcode, Type, Value, types};
 use smallvec::SmallVec;
 
 /// The type in memory of an extending load or a truncating store, and whether it is signed.
-pub(super) fn narrow_access(opcode: Opcode) -> Option<(Type, bool)> {
+pub(crate) fn narrow_access(opcode: Opcode) -> Option<(Type, bool)> {
     use Opcode::*;
     let ty = match opcode {
         Uload8 | Sload8 | Istore8 => types::I8,

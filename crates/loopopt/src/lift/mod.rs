@@ -21,7 +21,8 @@ mod split;
 
 pub(crate) use constants::SlotContents;
 pub(crate) use inst::checked_arithmetic;
-pub(crate) use paths::{Paths, is_failure};
+pub(crate) use memory::narrow_access;
+pub(crate) use paths::{Paths, is_failure, is_supported};
 pub(crate) use split::Splits;
 
 use crate::form::{Access, Form, Item, Level, Levels, Node};

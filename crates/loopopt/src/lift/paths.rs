@@ -137,7 +137,7 @@ impl Paths {
 }
 
 /// Whether the form can hold `inst`, of a loop that `has_loops` in it or not.
-fn is_supported(func: &Function, inst: Inst, has_loops: bool) -> bool {
+pub(crate) fn is_supported(func: &Function, inst: Inst, has_loops: bool) -> bool {
     let dfg = &func.dfg;
     let mut values = dfg.inst_args(inst).iter().chain(dfg.inst_results(inst));
     if func.debug_tags.has(inst) || values.any(|&v| dfg.value_type(v).is_dynamic_vector()) {

@@ -46,6 +46,11 @@ pub(crate) fn beyond_limit(structure: &Structure, limit: Option<u32>) -> EntityS
     beyond
 }
 
+/// Whether all addresses in the nest at `l` seem to move in steps.
+pub(crate) fn streams(func: &Function, structure: &Structure, l: Loop) -> bool {
+    Subject { func, structure, l }.streams()
+}
+
 /// How strong the evidence is that a loop matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Grade {

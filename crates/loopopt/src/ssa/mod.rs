@@ -3,14 +3,16 @@
 mod clean;
 mod close;
 mod prune;
+mod slots;
 mod spectre;
 mod structure;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use clean::{clean, constant, is_pure};
-pub(crate) use close::close_loops;
+pub(crate) use close::{MAX_PARAMS, close_loops};
 pub(crate) use prune::prune_params;
+pub(crate) use slots::SlotUses;
 pub(crate) use spectre::guard_conditions;
 pub(crate) use structure::Structure;
 
