@@ -9,6 +9,7 @@ use std::fmt::{self, Display, Formatter};
 use std::rc::Rc;
 
 use cranelift_codegen::dominator_tree::DominatorTree;
+use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::{Block, Function, Inst, Value, ValueDef};
 use rustc_hash::FxHashMap;
@@ -19,6 +20,7 @@ use crate::count::Summary;
 use crate::edges::Edges;
 use crate::expr::{LoopNames, Printer};
 use crate::facts::Sites;
+use crate::tall::Nest;
 use crate::values::Values;
 use crate::{Cond, Expr, Exprs, Kind, Loop, LoopForest};
 
@@ -61,6 +63,7 @@ pub struct Scev<'f> {
     pub(crate) cx: Graph<'f>,
     cfg: &'f ControlFlowGraph,
     edges: OnceCell<Rc<Edges>>,
+    pub(crate) nests: OnceCell<SecondaryMap<Loop, Nest>>,
     pub(crate) values: Values,
     pub(crate) sites: Sites,
     /// What is known of some loops, and of all whose headers dominate theirs.
@@ -93,6 +96,7 @@ impl<'f> Scev<'f> {
             },
             cfg,
             edges: OnceCell::new(),
+            nests: OnceCell::new(),
             values: Values::default(),
             sites: Sites::default(),
             summaries: FxHashMap::default(),

@@ -40,7 +40,7 @@ pub(crate) struct ClosedForms {
     /// Over the parameters of the enclosing headers, which stay leaves.
     params: FxHashMap<Value, Expr>,
     counts: FxHashMap<(Loop, Option<Exit>), Result<Count, NoCount>>,
-    branches: FxHashMap<Loop, Rc<[Exit]>>,
+    branches: FxHashMap<Loop, Result<Rc<[Exit]>, NoCount>>,
 }
 
 /// Where an expression is wanted.
@@ -144,14 +144,11 @@ impl Scev<'_> {
             Goal::Count(l, exit) => {
                 let count = match exit {
                     Some(exit) => self.close_count(l, exit),
-                    None => {
-                        let counts: Vec<_> = self
-                            .branches(l)
-                            .iter()
-                            .map(|&exit| self.try_count(l, Some(exit)))
-                            .collect();
+                    None => self.branches(l).and_then(|branches| {
+                        let count = |&exit| self.try_count(l, Some(exit));
+                        let counts: Vec<_> = branches.iter().map(count).collect();
                         Count::first_of(&mut self.exprs, counts)
-                    }
+                    }),
                 };
                 self.closed.counts.insert((l, exit), count);
             }
@@ -166,17 +163,12 @@ impl Scev<'_> {
         }
     }
 
-    fn branches(&mut self, l: Loop) -> Rc<[Exit]> {
+    fn branches(&mut self, l: Loop) -> Result<Rc<[Exit]>, NoCount> {
         if !self.closed.branches.contains_key(&l) {
-            let mut exits = Vec::new();
-            self.cx
-                .loops
-                .blocks(l)
-                .iter()
-                .for_each(|&block| self.branches_in(l, block, &mut exits));
-            self.closed.branches.insert(l, exits.into());
+            let exits = self.all_exits(l, false).map(Rc::from);
+            self.closed.branches.insert(l, exits);
         }
-        Rc::clone(&self.closed.branches[&l])
+        self.closed.branches[&l].clone()
     }
 
     fn fully_closed(&mut self, value: Value, point: Point) -> Option<Expr> {
@@ -265,6 +257,7 @@ impl Scev<'_> {
             Some(exit) => Some(exit),
             None => self
                 .branches(l)
+                .ok()?
                 .iter()
                 .take(MAX_EDGES)
                 .copied()

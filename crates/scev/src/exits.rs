@@ -44,7 +44,8 @@ impl Exit {
 }
 
 impl Scev<'_> {
-    /// Every exit of `l`, those in nested loops too, in the order of its blocks.
+    /// Every exit of `l`, those in nested loops too, in the order of its blocks. It looks at every
+    /// instruction of `l`, and the answer is not remembered.
     pub fn exits(&self, l: Loop) -> Vec<Exit> {
         let mut exits = Vec::new();
         for &block in self.cx.loops.blocks(l) {

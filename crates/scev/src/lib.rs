@@ -58,6 +58,7 @@ mod memory;
 mod recurrence;
 mod report;
 mod simulate;
+mod tall;
 mod values;
 
 pub use analysis::Scev;

@@ -22,6 +22,7 @@ struct LoopData {
     children: SmallVec<[Loop; 2]>,
     latches: SmallVec<[Block; 2]>,
     depth: u32,
+    height: u32,
     /// The loop's blocks are `order[start..start + len]`.
     start: u32,
     len: u32,
@@ -111,6 +112,11 @@ impl LoopForest {
         self.loops[l].depth
     }
 
+    /// The levels of `l` and of the loops in it, 1 for an innermost loop.
+    pub fn height(&self, l: Loop) -> u32 {
+        self.loops[l].height
+    }
+
     /// The blocks of `l` and of the loops in it, header first, in a topological order of the
     /// forward edges. The blocks of each nested loop are adjacent.
     pub fn blocks(&self, l: Loop) -> &[Block] {
@@ -156,7 +162,12 @@ impl LoopForest {
 
     /// Whether `a` is ahead of `b` in [`all_blocks`](Self::all_blocks).
     pub(crate) fn comes_before(&self, a: Block, b: Block) -> bool {
-        self.blocks[a].position < self.blocks[b].position
+        self.position(a) < self.position(b)
+    }
+
+    /// A number that grows along [`all_blocks`](Self::all_blocks).
+    pub(crate) fn position(&self, block: Block) -> u32 {
+        self.blocks[block].position
     }
 
     /// Creates the loops in reverse postorder, and returns the retreating edges that are no back
@@ -189,6 +200,7 @@ impl LoopForest {
                     children: SmallVec::new(),
                     latches,
                     depth: 1,
+                    height: 1,
                     start: 0,
                     len: 1,
                     irreducible: false,
@@ -217,6 +229,7 @@ impl LoopForest {
                     outermost[inner.index()] = l;
                     self.loops[inner].parent = Some(l);
                     self.loops[l].len += self.loops[inner].len;
+                    self.loops[l].height = self.height(l).max(self.height(inner) + 1);
                     block = self.header(inner);
                 } else {
                     self.blocks[block].innermost = l.into();

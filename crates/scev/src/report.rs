@@ -87,7 +87,7 @@ fn write_counts(f: &mut Formatter, scev: &mut Scev, l: Loop) -> fmt::Result {
         .try_for_each(|latch| write!(f, ", latch {latch}"))?;
     writeln!(f)?;
     // A trap in a nested loop is listed there.
-    for exit in scev.exits(l) {
+    for exit in scev.near_exits(l, true) {
         if exit.is_branch() || loops.innermost(exit.block) == Some(l) {
             write_exit(f, scev, l, exit)?;
         }

@@ -110,6 +110,10 @@ pub const HUGE: &[Huge] = &[
         let body = "vK4 = uload8.i32 notrap AT | br_table vK4, blockK3, [blockK2] | blockK2: | store notrap vK4, AT | jump blockK3 | blockK3:";
         loops(n, 1, "v1", body)
     }),
+    family("exits from a deep nest", 300, |n| {
+        let exits = (0..n).map(|k| format!("brif v2, block3, block{k}2 | block{k}2: |"));
+        loops(1, n, "v1", &exits.collect::<String>())
+    }),
     family("nests of 8 by 8 trips", 10, |n| loops(n, 8, "v5", FLIP)),
     family("float nests of 3", 100, |n| loops(n, 3, "v1", SQUARE)),
 ];

@@ -60,7 +60,7 @@ pub enum NoCount {
     NoFormula,
     /// The recurrence wraps before the test fails.
     WrapsBeforeExit,
-    /// The count is past the size limit.
+    /// The count, or the nest inside the loop, is past a limit on size.
     TooLarge,
 }
 
@@ -78,7 +78,7 @@ impl fmt::Display for NoCount {
             Self::DependsOnInnerLoop => "the test depends on a nested loop",
             Self::NoFormula => "no formula solves the test",
             Self::WrapsBeforeExit => "the recurrence wraps before the exit",
-            Self::TooLarge => "the count is too large an expression",
+            Self::TooLarge => "the count or the nest is too large",
         })
     }
 }
@@ -202,7 +202,7 @@ impl Scev<'_> {
     /// The back edges that `l` takes before it leaves by any [`Exit`], traps included.
     pub fn backedges_with_traps(&mut self, l: Loop) -> Result<Count, NoCount> {
         let counts: Vec<_> = self
-            .exits(l)
+            .all_exits(l, true)?
             .into_iter()
             .map(|exit| self.exit_count(l, exit))
             .collect();

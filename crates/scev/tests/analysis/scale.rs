@@ -3,8 +3,7 @@
 
 use std::fmt::Write;
 
-use clif_scev::{Exprs, Scope};
-use cranelift_codegen::ir::Function;
+use clif_scev::{Exprs, NoCount, Scope};
 use cranelift_codegen::ir::types::{I8, I32};
 
 use crate::support::{analyze, first_loop, parse, v};
@@ -148,7 +147,7 @@ fn a_client_can_build_past_the_limits() {
 }
 
 /// Loops of `v0` iterations that hand one sum along, either each inside the last or in a row.
-fn many_loops(count: u32, nested: bool) -> Function {
+fn many_loops(count: u32, nested: bool) -> String {
     let mut text = String::from(
         "function %f(i32) -> i32 {\nblock0(v0: i32):\nv1 = iconst.i32 0\nv2 = iconst.i32 1\njump block10(v1, v1)\n",
     );
@@ -167,7 +166,7 @@ fn many_loops(count: u32, nested: bool) -> Function {
         writeln!(text, "block{k}0(v{k}0: i32, v{k}1: i32):\nv{k}2 = icmp ult v{k}0, v0\nbrif v{k}2, {body}, {after}").unwrap();
         writeln!(text, "block{k}1(v{k}3: i32):\nv{k}4 = iadd v{k}0, v2\nv{k}5 = iadd v{k}3, v2\njump block{k}0(v{k}4, v{k}5)").unwrap();
     }
-    parse(&(text + "block1(v3: i32):\nreturn v3\n}"))
+    text + "block1(v3: i32):\nreturn v3\n}"
 }
 
 #[test]
@@ -177,7 +176,7 @@ fn deep_nests_and_long_rows() {
         (300, true, None),
         (3000, false, Some("3000*v0")),
     ] {
-        let func = many_loops(count, nested);
+        let func = parse(&many_loops(count, nested));
         on_small_stack(|| {
             analyze(&func, |scev| {
                 let total = scev.closed_form(v(3)).unwrap();
@@ -200,4 +199,28 @@ fn deep_nests_and_long_rows() {
             );
         });
     }
+}
+
+#[test]
+fn a_tall_loop_has_no_count_if_an_inner_loop_can_leave_it() {
+    let counts = |innermost: &str| {
+        let text = many_loops(20, true).replace("v204 = ", &format!("{innermost}\nv204 = "));
+        analyze(&parse(&text), |scev| {
+            let loops = scev.loops().loops().rev();
+            let errors = |l| [scev.backedges(l).err(), scev.backedges_with_traps(l).err()];
+            let is_too_large = |errors: [_; 2]| errors.map(|it| it == Some(NoCount::TooLarge));
+            loops.map(errors).map(is_too_large).collect::<Vec<_>>()
+        })
+    };
+    let from_17 = |tall: [bool; 2]| [vec![[false; 2]; 16], vec![tall; 4]].concat();
+    assert_eq!(counts(""), from_17([false, false]));
+    assert_eq!(counts("trapz v0, user1"), from_17([false, true]));
+    assert_eq!(
+        counts("brif v0, block2, block1(v0)\nblock2:"),
+        from_17([true, true])
+    );
+    // This continues the second loop, so it leaves the third and the fourth.
+    let mut expected = from_17([true, true]);
+    expected[18..].fill([false, false]);
+    assert_eq!(counts("brif v0, block2, block21(v0)\nblock2:"), expected);
 }
