@@ -1,6 +1,7 @@
 //! Drives the checks: from seeds to programs, across threads, and from a failure to its report.
 
-use crate::examine::{self, Coverage, Effort, Fault, Kind, Pending};
+use crate::examine::{self, Coverage, Effort, Pending};
+use crate::fault::{Failure, Fault, Kind};
 use crate::generate::{Family, generate};
 use crate::lower::lower;
 use crate::model::{Model, Role, Run};
@@ -18,17 +19,6 @@ use std::sync::{Arc, Mutex};
 const BATCH: usize = 50;
 /// One program in this many gets [`Effort::Careful`].
 const CAREFUL_EVERY: usize = 16;
-
-/// A program that failed a check, after shrinking.
-#[derive(Clone, Debug)]
-pub struct Failure {
-    /// The seed of the program before shrinking; 0 for a fuzzer's.
-    pub seed: u64,
-    /// What is wrong with the shrunk program.
-    pub fault: Fault,
-    /// The shrunk program and its input, which [`Checker::replay`] reads.
-    pub filetest: String,
-}
 
 /// Checks a pass on generated programs.
 #[derive(Clone)]

@@ -2,6 +2,7 @@
 
 use crate::compare::{self, Observed};
 use crate::context::HOST;
+use crate::fault::{Fault, Kind};
 use crate::model::{Model, Role, Run, Stop};
 use crate::subject::{self, Addresses, Input, Subject};
 use crate::{Pass, STEP_LIMIT, predict, structure};
@@ -9,67 +10,12 @@ use clif_loopopt::{Outcome, Remark, Transforms};
 use clif_loopopt_exec::{Call, Data, Job, Machine, catch_panic};
 use cranelift_codegen::data_value::DataValue;
 use cranelift_codegen::ir::Function;
-use std::fmt;
 
 /// For how many instructions of each program's runs the analysis's claims are checked.
 const WATCH_BUDGET: usize = 4000;
 
 /// Up to this many values, asking the analysis everything costs little.
 const SMALL: usize = 60;
-
-/// Which check failed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
-    /// The pass panicked.
-    Panic,
-    /// Its output does not verify, became irreducible or lost a stack map.
-    Malformed,
-    /// It gave two outputs for one input.
-    Unstable,
-    /// Cranelift compiles the original, but not the output.
-    Uncompilable,
-    /// The output returns, traps or leaves memory differently on the model.
-    Differs,
-    /// The outcome is the same, but the output made a forbidden access or call.
-    Forbidden,
-    /// The output agrees on the model, but not on the machine.
-    Machine,
-    /// The analysis panicked, or predicted what did not happen.
-    Analysis,
-    /// The pass is not involved: the original is invalid, or the model and stock Cranelift disagree.
-    Stock,
-}
-
-/// A failed check.
-#[derive(Clone, Debug)]
-pub struct Fault {
-    /// Which one.
-    pub kind: Kind,
-    /// What was seen.
-    pub detail: String,
-    pub(crate) input: Option<Input>,
-}
-
-impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(
-            f,
-            "{}: {}",
-            format!("{:?}", self.kind).to_lowercase(),
-            self.detail
-        )
-    }
-}
-
-impl Fault {
-    pub(crate) fn new(kind: Kind, detail: String, input: Option<&Input>) -> Box<Fault> {
-        Box::new(Fault {
-            kind,
-            detail,
-            input: input.cloned(),
-        })
-    }
-}
 
 /// How much of the costlier checking a program gets.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -41,11 +41,13 @@ mod native;
 mod panics;
 mod program;
 mod target;
+mod unavailable;
 
 pub use child::in_child;
 pub use code::{compile, symbol_name};
 pub use job::{Call, Data, End, Job, MAX_BUFFERS, Outcome};
-pub use machine::{Machine, Unavailable};
+pub use machine::Machine;
 pub use panics::catch_panic;
 pub use program::Undefined;
 pub use target::isa;
+pub use unavailable::Unavailable;

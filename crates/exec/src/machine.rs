@@ -4,48 +4,14 @@ use crate::emulated::{self, Emulated};
 use crate::job::{BUFFER_STRIDE, Job, MAX_BUFFERS, Outcome};
 use crate::native::{self, Native};
 use crate::program::Program;
+use crate::unavailable::Unavailable;
 use anyhow::{Result, bail};
 use cranelift_codegen::isa::{OwnedTargetIsa, TargetIsa};
-use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
 /// How many jobs share one start of an emulator. It bounds the code and memory held at once.
 const JOBS_PER_PROCESS: usize = 250;
-
-/// Why a target's code cannot run here.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Unavailable {
-    /// A program is not installed. The text says what to install.
-    NotInstalled(String),
-    /// Installing something would not help.
-    Unsupported(String),
-    /// It should have worked, but the system refused.
-    Failed(String),
-}
-
-impl Unavailable {
-    /// Whether a test has to fail rather than be skipped: something went wrong, or a program is
-    /// missing and `CI` is set.
-    pub fn fails_tests(&self) -> bool {
-        match self {
-            Unavailable::NotInstalled(_) => std::env::var_os("CI").is_some(),
-            Unavailable::Unsupported(_) => false,
-            Unavailable::Failed(_) => true,
-        }
-    }
-}
-
-impl fmt::Display for Unavailable {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (Unavailable::NotInstalled(cause)
-        | Unavailable::Unsupported(cause)
-        | Unavailable::Failed(cause)) = self;
-        f.write_str(cause)
-    }
-}
-
-impl std::error::Error for Unavailable {}
 
 /// Something that runs code for one target. Use one per thread.
 ///

@@ -10,6 +10,7 @@ mod execute;
 mod file;
 mod machine_code;
 mod pass;
+mod rewrite;
 mod runner;
 
 pub use execute::{Answer, execute};

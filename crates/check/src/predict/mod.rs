@@ -8,7 +8,7 @@ use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Value, ValueDef};
 
-use crate::examine::{self, Fault};
+use crate::fault::{self, Fault};
 use crate::model::Model;
 use crate::subject::Input;
 use clif_loopopt_exec::catch_panic;
@@ -92,12 +92,11 @@ pub fn check<'a>(
         inputs.try_fold(0, |compared, input| {
             match watch::run(&scev, &claims, model, input) {
                 Ok(more) => Ok(compared + more),
-                Err(detail) => Err(Fault::new(examine::Kind::Analysis, detail, Some(input))),
+                Err(detail) => Err(Fault::new(fault::Kind::Analysis, detail, Some(input))),
             }
         })
     });
-    checked
-        .unwrap_or_else(|panic| Err(Fault::new(examine::Kind::Analysis, panic.to_string(), None)))
+    checked.unwrap_or_else(|panic| Err(Fault::new(fault::Kind::Analysis, panic.to_string(), None)))
 }
 
 impl Claims {

@@ -6,8 +6,8 @@ mod tools;
 mod trace;
 
 use crate::job::{End, Outcome};
-use crate::machine::Unavailable;
 use crate::program::{DAMAGE, Program};
+use crate::unavailable::Unavailable;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use cranelift_codegen::isa::TargetIsa;
 use ledger::Ledger;

@@ -2,7 +2,7 @@
 
 use super::driver;
 use super::ledger::Ledger;
-use crate::machine::Unavailable;
+use crate::unavailable::Unavailable;
 use anyhow::{Context, Result, ensure};
 use cranelift_codegen::isa::TargetIsa;
 use std::collections::BTreeMap;

@@ -2,7 +2,6 @@
 
 mod calls;
 mod header;
-mod write;
 
 pub use calls::CallLine;
 pub use header::{Header, Target};

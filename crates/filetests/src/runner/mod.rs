@@ -53,7 +53,7 @@ pub enum Verdict {
     Failed(String),
 }
 
-/// `path` if it is a file, otherwise the `*.clif` files below it, sorted.
+/// `path` if it is a file, otherwise the `*.clif` files below it, sorted. There is at least one.
 pub fn find_tests(path: &Path) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in walkdir::WalkDir::new(path)
@@ -69,6 +69,7 @@ pub fn find_tests(path: &Path) -> Result<Vec<PathBuf>> {
             files.push(entry.into_path());
         }
     }
+    ensure!(!files.is_empty(), "{} holds no *.clif file", path.display());
     Ok(files)
 }
 

@@ -1,7 +1,6 @@
 //! Writes a file out again with its functions optimised, as text that stock Cranelift reads.
 
-use super::{File, Unit};
-use crate::Optimized;
+use crate::{File, Optimized, Unit};
 use anyhow::{Context, Result};
 use clif_loopopt_exec::catch_panic;
 use cranelift_codegen::ir::Function;
@@ -40,7 +39,7 @@ impl File {
                     .iter()
                     .try_for_each(|unit| output.verify_unit(unit, isa.into()))
             })
-            .with_context(|| format!("{}: the result would not read back", self.name))?;
+            .with_context(|| format!("{}: the result would not read back", self.name()))?;
         Ok(text)
     }
 
