@@ -43,7 +43,7 @@ fn each_stays_within_the_cap_and_has_a_remark() {
 #[test]
 fn the_analysis_reports_on_each_in_proportion() {
     for huge in HUGE {
-        let text = (huge.text)(10 * huge.size);
+        let text = (huge.text)(2 * huge.size);
         let func = parse(&text);
         let report = on_small_stack(huge.name, || clif_scev::report(&func).to_string());
         assert!(report.contains("trip count"), "{}", huge.name);

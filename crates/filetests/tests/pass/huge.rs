@@ -111,7 +111,7 @@ pub const HUGE: &[Huge] = &[
         loops(n, 1, "v1", body)
     }),
     family("exits from a deep nest", 300, |n| {
-        let exits = (0..n).map(|k| format!("brif v2, block3, block{k}2 | block{k}2: |"));
+        let exits = (1..=n).map(|k| format!("brif v2, block3, block{k}2 | block{k}2: |"));
         loops(1, n, "v1", &exits.collect::<String>())
     }),
     family("nests of 8 by 8 trips", 10, |n| loops(n, 8, "v5", FLIP)),
