@@ -7,9 +7,6 @@ use cranelift_codegen::ir::Function;
 
 /// How many times faster a loop that is only [`Grade::Likely`] to be hot has to become.
 const LEAST_GAIN: f32 = 1.6;
-/// A function may have this many such loops planned, and one more for each `PER_GUESS` instructions.
-const GUESSES: usize = 2;
-const PER_GUESS: usize = 1000;
 /// Once so many innermost loops have come to nothing, only [`Grade::Hot`] ones are tried. A nest
 /// that does so costs little, and its inner loops still have their chance.
 const MAX_MISSES: u32 = 3;
@@ -22,7 +19,7 @@ const SPENT: usize = 40;
 pub(crate) struct Budget {
     effort: Effort,
     instructions: usize,
-    guesses: usize,
+
     misses: u32,
 }
 
@@ -37,7 +34,7 @@ impl Budget {
         Budget {
             effort,
             instructions,
-            guesses: GUESSES + size / PER_GUESS,
+
             misses: 0,
         }
     }
@@ -58,8 +55,6 @@ impl Budget {
             return Err(Reason::Growth);
         } else if grade != Grade::Hot && self.misses >= MAX_MISSES {
             return Err(Reason::Minor);
-        } else if grade == Grade::Likely {
-            self.guesses = self.guesses.checked_sub(1).ok_or(Reason::Minor)?;
         }
         let paid = plan().and_then(|versions| {
             let gains = |version: &Version| version.gain.is_some_and(|gain| gain >= LEAST_GAIN);

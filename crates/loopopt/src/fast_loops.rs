@@ -4,7 +4,7 @@ use crate::budget::{self, Budget};
 use crate::lift::{Context, MAX_INSTRUCTIONS, Paths, SlotContents};
 use crate::plan::{Version, plan};
 use crate::prepare::Prepared;
-use crate::select::{Grade, Selection};
+use crate::select::{Guess, Selection};
 use crate::share::{Guards, share_guards};
 use crate::ssa::{Structure, close_loops, defining_block, prune_params, unshare_tables};
 use crate::target::Target;
@@ -139,7 +139,20 @@ pub(crate) fn run(
         report_declined(func, loops, &reasons, remarks);
         return false;
     }
-    prune_params(func, cfg, domtree);
+    // No parameter after the last nest that is wanted bears on it.
+    let last = loops.loops().rfind(|&l| reasons[l].is_none());
+    let outermost = std::iter::successors(last, |&l| loops.parent(l)).last();
+    let end = outermost.and_then(|l| loops.blocks(l).last());
+    let ahead = loops
+        .all_blocks()
+        .split_inclusive(|block| Some(block) == end)
+        .next();
+    prune_params(
+        func,
+        cfg,
+        domtree,
+        ahead.unwrap_or_default().iter().copied(),
+    );
     let closed = close_loops(func, cfg, domtree, loops, &|l| {
         paths.iterates(loops.header(l))
     });
@@ -165,7 +178,7 @@ pub(crate) fn run(
         embedder,
         target,
         config,
-        thorough: true,
+        guess: Guess::default(),
         unrolled: 0,
     };
     let budget = Budget::new(func, config.effort_at(isa.flags().opt_level()));
@@ -195,7 +208,10 @@ pub(crate) fn run(
         let header = loops.header(l);
         let first_inst = func.dfg.num_insts();
         let (blocks, chains) = splice(func, cfg, loops, l, target, &mut versions);
-        if !versions.iter().any(|version| version.reenters) {
+        if !versions
+            .iter()
+            .any(|version| version.reenters || version.waits)
+        {
             guards.extend(Guards::new(func, l, first_inst, chains));
         }
         for (
@@ -255,7 +271,7 @@ fn plan_all<'a>(
         } else if let (None, Ok(grade)) = (reasons[l], selection.grade(l)) {
             let is_tight = budget.is_tight();
             cx.config = if is_tight { compact } else { config };
-            cx.thorough = grade == Grade::Hot || selection.is_brief(l);
+            cx.guess = selection.guess(l);
             match budget.spend(grade, loops.children(l).is_empty(), || plan(cx, l)) {
                 Ok(versions) => {
                     if is_tight || !versions.iter().any(|version| version.fragile) {

@@ -77,6 +77,8 @@ pub enum Reason {
     Minor,
     /// The loop is marked cold.
     Cold,
+    /// It has a cold path that only the original can take, and cannot hand over to it there.
+    SlowPath,
     /// The loop holds a cycle with more than one entry.
     Irreducible,
     /// Every iteration runs this instruction, which the transform cannot handle.
@@ -95,7 +97,9 @@ pub enum Reason {
     Dependence(Inst, Inst),
     /// A value depends on its own value in the iteration before, and not as an integer reduction.
     Recurrence,
-    /// This access may fault, or is volatile or big-endian, so it keeps its width and its order.
+    /// The embedder calls this access volatile.
+    Volatile(Inst),
+    /// This access may fault or is big-endian, so it keeps its width and its order.
     FixedAccess(Inst),
     /// A branch guards a store, or a load that is not known to be safe without it.
     Branch,
@@ -128,6 +132,7 @@ impl Reason {
             Reason::Short => "it is likely to be short",
             Reason::Minor => "it is a small part of its function",
             Reason::Cold => "it is cold",
+            Reason::SlowPath => "it cannot hand over to a slow path",
             Reason::Irreducible => "it holds an irreducible cycle",
             Reason::Instruction(..) => "an instruction is in the way",
             Reason::NoCountedExit => "no exit is counted",
@@ -137,6 +142,7 @@ impl Reason {
             Reason::GuardFails => "the guard would always fail",
             Reason::Dependence(..) => "two accesses depend on each other",
             Reason::Recurrence => "a value depends on the iteration before",
+            Reason::Volatile(_) => "an access is volatile",
             Reason::FixedAccess(_) => "an access has to keep its width and order",
             Reason::Branch => "a branch cannot become a select",
             Reason::EarlyExit => "it can end early",
@@ -158,7 +164,7 @@ impl fmt::Display for Reason {
         match self {
             Reason::Instruction(inst, opcode) => write!(f, ": {opcode} ({inst})"),
             Reason::Dependence(a, b) => write!(f, ": {a} and {b}"),
-            Reason::FixedAccess(inst) => write!(f, ": {inst}"),
+            Reason::Volatile(inst) | Reason::FixedAccess(inst) => write!(f, ": {inst}"),
             Reason::NoVectorForm(opcode, ty) => write!(f, ": {opcode}.{ty}"),
             Reason::Type(ty) => write!(f, ": {ty}"),
             _ => Ok(()),

@@ -4,7 +4,7 @@
 
 use crate::Embedder;
 use crate::expand::price;
-use crate::ssa::{constant, defining_block, edges, exception_contexts, is_pure};
+use crate::ssa::{arguments, constant, defining_block, edges, exception_contexts, is_pure};
 use clif_scev::{Exprs, Kind, Loop, LoopForest, Scev};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::flowgraph::ControlFlowGraph;
@@ -299,12 +299,7 @@ impl<'a> Body<'a> {
 
     /// What the edges pass to parameter `index` of `block`.
     fn arguments(&self, block: Block, index: usize) -> impl Iterator<Item = Value> {
-        let (dfg, pool) = (&self.func.dfg, &self.func.dfg.value_lists);
-        self.cfg.pred_iter(block).flat_map(move |pred| {
-            let entering = edges(dfg, pred.inst).iter();
-            let entering = entering.filter(move |edge| edge.block(pool) == block);
-            entering.filter_map(move |e| e.args(pool).nth(index)?.as_value())
-        })
+        arguments(&self.func.dfg, self.cfg, block, index).filter_map(|(_, arg)| arg)
     }
 
     /// What the `counted` instructions cost in one iteration.

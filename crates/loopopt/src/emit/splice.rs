@@ -2,8 +2,9 @@
 //!
 //! Each version hands the header's parameters to the next, and the last to the original. If the
 //! original has to come back, its back edges go to the first version too, with a count of
-//! iterations to wait so that a guard that keeps failing costs little. The original's body is then
-//! part of a loop around the versions, which is as reducible as it was.
+//! iterations to wait so that a guard that keeps failing costs little. The same count gives a search
+//! its head start. The original's body is then part of a loop around the versions, which is as
+//! reducible as it was.
 
 use super::{Sequel, block_args, emit};
 use crate::plan::Version;
@@ -16,6 +17,10 @@ use cranelift_codegen::ir::{Block, Function, InstBuilder, Value, types};
 
 /// How many iterations the original runs after the guard has declined.
 const BACK_OFF: i64 = 16;
+/// How many it runs first, if the versions wait.
+const HEAD_START: i64 = 8;
+/// A wait that outlasts any loop whose guard would matter.
+const FOREVER: i64 = -1;
 
 /// Emits `versions` ahead of `l`, and gives for each a block that runs only if it does, and the
 /// blocks of its guard. `cfg` and `loops` describe the function before any loop was given versions.
@@ -55,7 +60,9 @@ pub(crate) fn splice(
     let (mut entry, mut starts) = stage(func);
     redirect(func, false, entry, None);
     let mut extra = None;
-    if versions.iter().any(|version| version.reenters) {
+    let reenters = versions.iter().any(|version| version.reenters);
+    let waits = versions.iter().any(|version| version.waits);
+    if reenters || waits {
         let ((again, state), (attempt, _)) = (stage(func), stage(func));
         let (wait, waiting) = (
             func.dfg.append_block_param(again, types::I32),
@@ -63,12 +70,20 @@ pub(crate) fn splice(
         );
         redirect(func, true, again, Some(waiting));
         let mut pos = FuncCursor::new(func).at_bottom(entry);
-        let (none, some) = (
-            pos.ins().iconst(types::I32, 0),
-            pos.ins().iconst(types::I32, BACK_OFF),
-        );
+        let (start, first) = if waits {
+            (header, HEAD_START - 1)
+        } else {
+            (again, 0)
+        };
+        let first = pos.ins().iconst(types::I32, first);
+        let afterwards = if reenters {
+            [0, BACK_OFF]
+        } else {
+            [FOREVER; 2]
+        };
+        extra = Some(afterwards.map(|wait| pos.ins().iconst(types::I32, wait)));
         pos.ins()
-            .jump(again, &block_args(starts.iter().copied().chain([none])));
+            .jump(start, &block_args(starts.iter().copied().chain([first])));
         pos.goto_bottom(again);
         let less = pos.ins().iadd_imm_s(wait, -1);
         pos.ins().brif(
@@ -78,7 +93,7 @@ pub(crate) fn splice(
             attempt,
             &block_args(state.iter().copied()),
         );
-        (entry, starts, extra) = (attempt, state, Some([none, some]));
+        (entry, starts) = (attempt, state);
     }
     let count = versions.len();
     let emit_next = |(i, version): (usize, &mut Version)| {

@@ -94,7 +94,7 @@ pub(crate) struct Access {
     pub faults: bool,
     /// Its bytes are accessible on every iteration, whether or not the original reaches it.
     pub speculable: bool,
-    pub volatile: bool,
+
     pub spectre: Option<Spectre>,
 }
 
@@ -131,7 +131,7 @@ impl Access {
 
     /// Whether it may be widened, merged or moved.
     pub fn is_plain(&self) -> bool {
-        !self.faults && !self.volatile
+        !self.faults
     }
 }
 

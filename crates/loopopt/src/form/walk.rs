@@ -93,6 +93,20 @@ impl Item {
         self.any(&|item| item.is_barrier() || matches!(item, Item::Store { .. }))
     }
 
+    /// Calls `f` on the nodes that this item defines for those after it.
+    pub fn each_result(&self, f: &mut impl FnMut(Node)) {
+        match self {
+            &Item::Load { result, .. }
+            | &Item::Trap {
+                result: Some(result),
+                ..
+            } => f(result),
+            Item::If { merges, .. } => merges.iter().for_each(|merge| f(merge.result)),
+            Item::Loop(l) => l.phis.iter().for_each(|phi| f(phi.last)),
+            _ => {}
+        }
+    }
+
     /// Calls `f` on the nodes that this item itself reads.
     pub fn each_input(&self, f: &mut impl FnMut(Node)) {
         match self {

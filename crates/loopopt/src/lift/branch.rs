@@ -285,13 +285,13 @@ impl Lifter<'_, '_> {
             // Only the original can take the path, so the iteration has to start again there.
             let header = self.cx.loops.header(walk.l);
             let can_restart =
-                !self.has_effect && walk.l == self.root && self.cx.func.layout.is_cold(exit.0);
+                !self.has_stored() && walk.l == self.root && self.cx.func.layout.is_cold(exit.0);
             if !unproved.is_empty() && !can_restart || self.options.unroll_root {
                 return Err(self
                     .cx
                     .paths
                     .obstacle(header, exit.0)
-                    .map_or(Reason::Cold, |inst| self.blame(inst)));
+                    .map_or(Reason::SlowPath, |inst| self.blame(inst)));
             }
             self.nest.reenters = true;
             (Way::Resume, self.nest.state.clone())

@@ -2,10 +2,22 @@
 
 use super::Lifter;
 use crate::Transform;
-use crate::form::{Affine, Imm, Node};
+use crate::form::{Affine, Form, Imm, Node};
 use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use smallvec::{SmallVec, smallvec};
+
+/// The operand that has to be the lesser for `cond != 0` to be `want`, if that is an unsigned
+/// inequality, as a bounds check is.
+fn checked_index(form: &Form, cond: Node, want: bool) -> Option<Node> {
+    use IntCC::*;
+    let (cc, a, b) = form.comparison(cond)?;
+    match if want { cc } else { cc.complement() } {
+        UnsignedLessThan | UnsignedLessThanOrEqual => Some(a),
+        UnsignedGreaterThan | UnsignedGreaterThanOrEqual => Some(b),
+        _ => None,
+    }
+}
 
 impl Lifter<'_, '_> {
     /// The comparison that holds when `cond != 0` equals `want`.
@@ -62,10 +74,8 @@ impl Lifter<'_, '_> {
         let mut rest = SmallVec::new();
         for (cond, want) in self.conjuncts(cond, want) {
             let form = &self.nest.form;
-            let is_bound = is_check
-                && form
-                    .comparison(cond)
-                    .is_some_and(|(cc, ..)| cc.unsigned() == cc && cc.swap_args() != cc);
+            let index = is_check.then(|| checked_index(form, cond, want)).flatten();
+            let is_bound = index.is_some();
             let flag = form
                 .as_op(cond)
                 .filter(|op| op.imm == Imm::Nth(1) && !want)
@@ -96,8 +106,11 @@ impl Lifter<'_, '_> {
             } else {
                 proved = false;
             }
-            if (invariant || !proved) && !is_bound {
-                self.deciders.push(cond);
+            if invariant || !proved {
+                match index {
+                    Some(index) => self.indices.push(index),
+                    None => self.deciders.push(cond),
+                }
             }
             if !proved {
                 rest.push((cond, want));

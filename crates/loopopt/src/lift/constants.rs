@@ -68,7 +68,7 @@ impl Lifter<'_, '_> {
         let (func, native, form) = (self.cx.func, self.cx.target.endianness, &mut self.nest.form);
         let addr = form
             .affine(access.addr)
-            .filter(|addr| addr.is_invariant() && !access.volatile)?;
+            .filter(|addr| addr.is_invariant())?;
         let (base, offset) = form.exprs.split_constant(addr.base);
         let (start, len) = (usize::try_from(offset).ok()?, access.ty.bytes() as usize);
         let mut bytes = match form.as_op(form.symbol_node(base)?)?.imm {

@@ -2,7 +2,7 @@
 
 use super::Lifter;
 use crate::form::{Def, Node, Range, is_word};
-use crate::ssa::{blocks_above, constant};
+use crate::ssa::{arguments, blocks_above, constant, defining_block};
 use clif_scev::Scope;
 use cranelift_codegen::ir::{Block, Inst, Opcode, Value, ValueDef, types};
 use smallvec::SmallVec;
@@ -36,13 +36,6 @@ impl Lifter<'_, '_> {
         self.pure(inst, 0, &args)
     }
 
-    pub(super) fn block_of(&self, value: Value) -> Option<Block> {
-        match self.cx.func.dfg.value_def(value) {
-            ValueDef::Param(block, _) => Some(block),
-            def => self.cx.func.layout.inst_block(def.inst()?),
-        }
-    }
-
     /// What the edges into `block` that come from `from` pass for its parameter `index`.
     pub(super) fn incoming(
         &self,
@@ -51,20 +44,9 @@ impl Lifter<'_, '_> {
         from: impl Fn(Block) -> bool,
     ) -> SmallVec<[Option<Value>; 2]> {
         let dfg = &self.cx.func.dfg;
-        let branches = self
-            .cx
-            .scev
-            .cfg()
-            .pred_iter(block)
-            .filter(|pred| from(pred.block));
-        let calls = branches.flat_map(|pred| {
-            dfg.insts[pred.inst].branch_destination(&dfg.jump_tables, &dfg.exception_tables)
-        });
-        let calls = calls.filter(|call| call.block(&dfg.value_lists) == block);
-        calls
-            .map(|call| {
-                Some(dfg.resolve_aliases(call.args(&dfg.value_lists).nth(index)?.as_value()?))
-            })
+        let wanted = arguments(dfg, self.cx.scev.cfg(), block, index).filter(|edge| from(edge.0));
+        wanted
+            .map(|(_, arg)| Some(dfg.resolve_aliases(arg?)))
             .collect()
     }
 
@@ -81,19 +63,24 @@ impl Lifter<'_, '_> {
         self.may_name(value).then_some(value)
     }
 
-    /// Whether `value` is defined before the nest. Another loop's values do not count: its own fast
-    /// loop bypasses them.
+    /// Whether `value` is defined before the nest, in a block that [is at hand](Self::is_at_hand).
     pub(super) fn may_name(&self, value: Value) -> bool {
-        let (loops, header) = (self.cx.loops, self.cx.loops.header(self.root));
-        let domtree = self.cx.scev.domtree();
-        self.block_of(value).is_some_and(|home| {
+        let (domtree, header) = (self.cx.scev.domtree(), self.cx.loops.header(self.root));
+        defining_block(self.cx.func, value).is_some_and(|home| {
             home != header
                 && domtree.is_reachable(home)
                 && domtree.block_dominates(home, header)
-                && loops
-                    .innermost(home)
-                    .is_none_or(|l| loops.contains(l, header))
+                && self.is_at_hand(home)
         })
+    }
+
+    /// Whether `block` is in no loop but those around the nest. Another loop's own fast loop
+    /// bypasses its values.
+    fn is_at_hand(&self, block: Block) -> bool {
+        let (loops, header) = (self.cx.loops, self.cx.loops.header(self.root));
+        loops
+            .innermost(block)
+            .is_none_or(|l| loops.contains(l, header))
     }
 
     /// The root's parameters on entry.
@@ -150,16 +137,12 @@ impl Lifter<'_, '_> {
     pub(super) fn note_neighbours(&mut self) {
         let (func, loops) = (self.cx.func, self.cx.loops);
         let (dfg, header) = (&func.dfg, loops.header(self.root));
-        // Another loop's values do not count: its own fast loop bypasses them.
-        let blocks = blocks_above(self.cx.scev.domtree(), header).filter(|&block| {
-            loops
-                .innermost(block)
-                .is_none_or(|l| loops.contains(l, header))
-        });
+        let blocks =
+            blocks_above(self.cx.scev.domtree(), header).filter(|&block| self.is_at_hand(block));
         let insts = blocks.flat_map(|block| func.layout.block_insts(block).rev());
         let nearest: SmallVec<[Inst; NEIGHBOURS]> = insts.take(NEIGHBOURS).collect();
         for inst in nearest.into_iter().rev() {
-            let is_at_hand = |&arg: &Value| {
+            let is_lifted = |&arg: &Value| {
                 let arg = dfg.resolve_aliases(arg);
                 self.values.contains_key(&arg) || constant(dfg, arg).is_some()
             };
@@ -172,7 +155,7 @@ impl Lifter<'_, '_> {
                     | Opcode::Uextend
                     | Opcode::Sextend
             ) && dfg.ctrl_typevar(inst) == types::I64
-                && dfg.inst_args(inst).iter().all(is_at_hand)
+                && dfg.inst_args(inst).iter().all(is_lifted)
             {
                 self.outer(dfg.first_result(inst), 1);
             }
@@ -204,7 +187,8 @@ impl Lifter<'_, '_> {
             return node;
         };
         let mut scope = Scope::at(self.cx.loops.header(self.root));
-        if !self.cx.thorough {
+        // Trip counts are dear, and tell most about the counters of the loops around.
+        if !self.cx.guess.is_hot || !self.cx.scev.exprs.has_iteration(expr) {
             scope = scope.without_counts();
         }
         match self.cx.scev.signed_range(expr, &scope) {

@@ -2,6 +2,7 @@
 
 use super::Lifter;
 use crate::form::{Args, Level, Node, is_word};
+use crate::ssa::defining_block;
 use clif_scev::Loop;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, Value, ValueDef};
@@ -115,7 +116,7 @@ impl Lifter<'_, '_> {
         if let Some(&node) = seen.get(&value) {
             return node;
         }
-        let block = self.block_of(value)?;
+        let block = defining_block(self.cx.func, value)?;
         if !loops.contains(l, block) {
             return Some(self.value(value));
         }

@@ -1,5 +1,6 @@
 //! Lifts the instructions that do not branch.
 
+use super::paths::inst_size;
 use super::{Lifter, MAX_CHAIN, MAX_INSTRUCTIONS};
 use crate::form::{Affine, Args, Def, Imm, Item, Level, Node, Op, is_word};
 use crate::{Reason, Transform};
@@ -65,7 +66,7 @@ impl Lifter<'_, '_> {
             .cx
             .target
             .scalar_cost(self.cx.func.dfg.insts[inst].opcode());
-        self.instructions += 1;
+        self.instructions += inst_size(self.cx.func, inst);
         if self.instructions > MAX_INSTRUCTIONS || self.nest.form.depth() > MAX_CHAIN {
             return Err(Reason::TooLarge);
         }

@@ -2,7 +2,7 @@
 
 use super::Lifter;
 use super::branch::{CountedExit, Edge, Flow, Mode, Walk};
-use crate::form::{self, Affine, Def, Item, Level, Node, NodeSet, Op, Phi, Way, each_item};
+use crate::form::{self, Affine, Def, Item, Level, Node, Op, Phi, Way};
 use crate::guard::MAX_COUNT;
 use crate::memory::may_alias;
 use crate::{Reason, Transform};
@@ -78,7 +78,7 @@ impl Lifter<'_, '_> {
             .push(lifted.into_item(self.nest.guard.count, true));
         self.nest.body.extend(after);
         self.nest.reenters |= self.polls();
-        if self.nest.reenters && self.nest.weights.len() > 1 {
+        if self.nest.reenters && self.nest.is_nest() {
             return Err(Reason::Poll);
         }
         if self.nest.is_trial(self.options) {
@@ -90,30 +90,6 @@ impl Lifter<'_, '_> {
             .or(self.nest.reenters.then_some(POLL_INTERVAL));
         self.nest.counted = self.nest.guard.solve(&mut self.nest.form, at_most)?;
         Ok(())
-    }
-
-    /// Whether a hoisted load decides if the loop goes on, as a stop flag does.
-    fn polls(&self) -> bool {
-        let mut feeds: FxHashMap<Node, [Node; 2]> = FxHashMap::default();
-        each_item(&self.nest.body, &mut |item| match item {
-            Item::If { merges, .. } => feeds.extend(merges.iter().map(|m| (m.result, m.values))),
-            Item::Loop(l) => feeds.extend(
-                l.phis
-                    .iter()
-                    .flat_map(|p| [p.node, p.last].map(|n| (n, [p.init, p.next]))),
-            ),
-            _ => {}
-        });
-        let (mut seen, mut work) = (NodeSet::default(), self.deciders.clone());
-        while let Some(node) = work.pop() {
-            self.nest.form.reach(node, &mut seen, &mut |n| {
-                work.extend(feeds.get(&n).into_iter().flatten())
-            });
-        }
-        self.nest
-            .hoisted
-            .iter()
-            .any(|(node, access)| seen.contains(*node) && !access.flags.readonly())
     }
 
     /// Lifts the loop `l` inside the nest, and gives the edge by which it ends.

@@ -10,16 +10,20 @@ mod constants;
 mod convert;
 mod divide;
 mod entry;
+mod extent;
+mod hoist;
 mod induction;
 mod inst;
 mod level;
 mod memory;
 mod outer;
 mod paths;
+mod poll;
 mod remainder;
 mod split;
 
 pub(crate) use constants::SlotContents;
+pub(crate) use hoist::Pins;
 pub(crate) use inst::checked_arithmetic;
 pub(crate) use memory::narrow_access;
 pub(crate) use paths::{Paths, is_failure, is_supported};
@@ -28,6 +32,7 @@ pub(crate) use split::Splits;
 use crate::form::{Access, Form, Item, Level, Levels, Node};
 use crate::guard::Guard;
 use crate::rewrite::reroll::reroll;
+use crate::select::Guess;
 use crate::target::Target;
 use crate::{Config, Embedder, Reason, Transform, Transforms};
 use clif_scev::{Expr, Loop, LoopForest, Scev};
@@ -40,6 +45,8 @@ pub(crate) const MAX_INSTRUCTIONS: usize = 800;
 pub(crate) const MAX_CHAIN: u32 = 100;
 /// The most branches and loops inside one another.
 const MAX_NESTING: usize = 12;
+/// The most walks through one nest that end at a store to what was hoisted.
+const MAX_ATTEMPTS: usize = 6;
 
 /// What all the loops of one function are lifted and planned with.
 pub(crate) struct Context<'a> {
@@ -51,8 +58,8 @@ pub(crate) struct Context<'a> {
     pub embedder: &'a dyn Embedder,
     pub target: &'a Target,
     pub config: &'a Config,
-    /// Whether to ask for the trip counts of the root and of the loops before it, which is dear.
-    pub thorough: bool,
+    /// What is guessed of the root.
+    pub guess: Guess,
     /// The most iterations of an inner loop that a lift has unrolled, whether or not it succeeded.
     pub unrolled: u64,
 }
@@ -67,8 +74,7 @@ impl Context<'_> {
 /// How to lift a nest.
 #[derive(Clone, Default)]
 pub(crate) struct Options {
-    /// Invariant loads that have to stay in the loop.
-    pub pinned: Vec<Inst>,
+    pub pinned: Pins,
     /// Inner loops of at most this many iterations are replaced by them.
     pub unroll_inner: u64,
     /// The root is replaced by its iterations.
@@ -101,6 +107,7 @@ pub(crate) struct Nest {
     pub reenters: bool,
     /// One of the root's own exits bounds the count.
     pub counted: bool,
+    pub has_stores: bool,
     /// The guard can fail on inputs where inner loops have much work to do.
     pub fragile: bool,
     /// An inner loop has a branch that a fast loop of its own could split its range at.
@@ -115,9 +122,11 @@ impl Nest {
     pub fn is_trial(&self, options: &Options) -> bool {
         !options.resumed && options.peel.is_none() && (self.splits.peel > 0 || self.reenters)
     }
-}
+    /// Whether it has inner loops.
+    pub fn is_nest(&self) -> bool {
+        self.weights.len() > 1
+    }
 
-impl Nest {
     /// Notes that one pass through the original's loop of `level` is now `copies` iterations.
     pub fn rerolled(&mut self, level: Level, copies: i64) {
         let weight = &mut self.weights[usize::from(level.0)];
@@ -129,6 +138,8 @@ impl Nest {
 struct Lifter<'c, 'a> {
     cx: &'c mut Context<'a>,
     options: &'c Options,
+    /// The hoisted loads that the walk has found a store to.
+    pins: &'c mut Pins,
     root: Loop,
     nest: Nest,
     values: FxHashMap<Value, Node>,
@@ -140,8 +151,7 @@ struct Lifter<'c, 'a> {
     enclosing: Vec<(Node, bool)>,
     /// If the guard passes, the original reaches this point on its first iteration.
     certain: bool,
-    /// The root's iteration has stored, or made a volatile access.
-    has_effect: bool,
+
     /// The stores before this point.
     stores: Vec<Access>,
     /// One of them may have changed a hoisted load. Overlap is tested last, so the guard may be
@@ -149,6 +159,8 @@ struct Lifter<'c, 'a> {
     tentative: bool,
     /// Conditions that decide whether the loop goes on, other than counted ones and bounds checks.
     deciders: Vec<Node>,
+    /// What bounds checks that are invariant, or that stay in the loop, take for an index.
+    indices: Vec<Node>,
     /// The lengths of the embedder's memories.
     lengths: Vec<(Node, Access)>,
     /// Set while an unrolled inner loop and its remainder are being lifted.
@@ -160,8 +172,25 @@ struct Lifter<'c, 'a> {
     nesting: usize,
 }
 
-/// Lifts the nest at `root`.
-pub(crate) fn lift(cx: &mut Context, root: Loop, options: &Options) -> Result<Nest, Reason> {
+/// Lifts the nest at `root`, and pins the loads that its stores plainly change.
+pub(crate) fn lift(cx: &mut Context, root: Loop, options: &mut Options) -> Result<Nest, Reason> {
+    for _ in 0..MAX_ATTEMPTS {
+        let mut pins = Pins::default();
+        let nest = attempt(cx, root, options, &mut pins);
+        if !options.pinned.add(pins) {
+            return nest;
+        }
+    }
+    Err(Reason::TooLarge)
+}
+
+/// One walk through the nest. It stops where it finds more to pin.
+fn attempt(
+    cx: &mut Context,
+    root: Loop,
+    options: &Options,
+    pins: &mut Pins,
+) -> Result<Nest, Reason> {
     let mut form = Form::default();
     let guard = Guard::new(&mut form);
     let nest = Nest {
@@ -175,6 +204,7 @@ pub(crate) fn lift(cx: &mut Context, root: Loop, options: &Options) -> Result<Ne
         splits: options.splits.clone(),
         reenters: false,
         counted: true,
+        has_stores: false,
         fragile: false,
         has_ranges: false,
         weights: vec![0],
@@ -182,6 +212,7 @@ pub(crate) fn lift(cx: &mut Context, root: Loop, options: &Options) -> Result<Ne
     let mut lifter = Lifter {
         cx,
         options,
+        pins,
         root,
         nest,
         values: FxHashMap::with_capacity_and_hasher(100, Default::default()),
@@ -189,10 +220,11 @@ pub(crate) fn lift(cx: &mut Context, root: Loop, options: &Options) -> Result<Ne
         open_exits: Vec::new(),
         enclosing: Vec::new(),
         certain: true,
-        has_effect: false,
+
         stores: Vec::new(),
         tentative: false,
         deciders: Vec::new(),
+        indices: Vec::new(),
         lengths: Vec::new(),
         fusion: None,
         lost: Vec::new(),
@@ -201,7 +233,8 @@ pub(crate) fn lift(cx: &mut Context, root: Loop, options: &Options) -> Result<Ne
         nesting: 0,
     };
     lifter.root_loop()?;
-    if !lifter.stores.is_empty() {
+    lifter.nest.has_stores = lifter.has_stored();
+    if lifter.nest.has_stores {
         lifter.note_neighbours();
     }
     lifter.nest.form.sweep(&mut lifter.nest.body);
@@ -221,6 +254,10 @@ impl Lifter<'_, '_> {
     /// The reason that names `inst`.
     fn blame(&self, inst: Inst) -> Reason {
         Reason::Instruction(inst, self.cx.func.dfg.insts[inst].opcode())
+    }
+
+    fn has_stored(&self) -> bool {
+        !self.stores.is_empty()
     }
 
     /// Whether the instruction being lifted is in an inner loop.

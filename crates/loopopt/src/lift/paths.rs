@@ -6,6 +6,14 @@ use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, types};
 
+/// A block parameter counts as so many instructions, since planning compares each with the others.
+const PARAM_SIZE: usize = 4;
+
+/// What `inst` adds to the size of a nest.
+pub(super) fn inst_size(func: &Function, inst: Inst) -> usize {
+    usize::from(func.dfg.insts[inst].opcode() != Opcode::Iconst)
+}
+
 /// What is known of a block as a part of one loop. A child loop counts as its header.
 #[derive(Clone, Copy, Default)]
 struct Place {
@@ -25,7 +33,7 @@ pub(crate) struct Paths {
     places: SecondaryMap<Block, Place>,
     /// Each header in its own loop.
     headers: SecondaryMap<Block, Place>,
-    /// The instructions of a loop's own hot blocks, by header.
+    /// The size of a loop's own hot blocks, by header.
     sizes: SecondaryMap<Block, usize>,
 }
 
@@ -41,6 +49,7 @@ impl Paths {
             headers: SecondaryMap::new(),
             sizes: SecondaryMap::new(),
         };
+        let mut successors: Vec<Block> = Vec::new();
         for l in loops.loops().rev().filter(|&l| wanted(l)) {
             let header = loops.header(l);
             for (order, &block) in loops.blocks(l).iter().enumerate().rev() {
@@ -51,11 +60,13 @@ impl Paths {
                     order,
                     ..Place::default()
                 };
-                let mut successors: Vec<Block> = Vec::new();
+                let mut size = func.dfg.num_block_params(block) * PARAM_SIZE;
                 if inner == l {
-                    place.obstacle = func
+                    let mut insts = func
                         .layout
                         .block_insts(block)
+                        .inspect(|&inst| size += inst_size(func, inst));
+                    place.obstacle = insts
                         .find(|&inst| !is_supported(func, inst, !loops.children(l).is_empty()));
                     if place.obstacle.is_none() && !func.layout.is_cold(block) {
                         successors.extend(cfg.succ_iter(block));
@@ -69,7 +80,7 @@ impl Paths {
                 } else {
                     continue;
                 }
-                for next in successors.into_iter().filter(|&s| loops.contains(l, s)) {
+                for next in successors.drain(..).filter(|&s| loops.contains(l, s)) {
                     let next = (next != header).then_some(next);
                     match next.map(|b| paths.places[b]).filter(|p| !p.hot) {
                         Some(rare) => place.obstacle = place.obstacle.or(rare.obstacle),
@@ -78,7 +89,7 @@ impl Paths {
                     }
                 }
                 if place.hot && inner == l {
-                    paths.sizes[header] += func.layout.block_insts(block).count();
+                    paths.sizes[header] += size;
                 }
                 *(if block == header {
                     &mut paths.headers[block]
@@ -107,7 +118,7 @@ impl Paths {
         self.headers[header].hot
     }
 
-    /// The instructions on the hot paths of the loop with this header, without inner loops.
+    /// The size of the hot paths of the loop with this header, without inner loops.
     pub fn size(&self, header: Block) -> usize {
         self.sizes[header]
     }

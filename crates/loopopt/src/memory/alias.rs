@@ -27,13 +27,17 @@ fn slot(form: &Form, addr: Node) -> Option<StackSlot> {
         .map(|first| first.1)
 }
 
-/// Whether regions, stack slots and `readonly` leave it open that the two share a byte.
-pub(crate) fn may_alias(form: &Form, a: &Access, b: &Access) -> bool {
-    let origin = |access: &Access| Origin {
+/// What memory `access` is in.
+pub(crate) fn origin(form: &Form, access: &Access) -> Origin {
+    Origin {
         flags: access.flags,
         slot: slot(form, access.addr),
-    };
-    origin(a).independence(origin(b)).is_none()
+    }
+}
+
+/// Whether regions, stack slots and `readonly` leave it open that the two share a byte.
+pub(crate) fn may_alias(form: &Form, a: &Access, b: &Access) -> bool {
+    origin(form, a).independence(origin(form, b)).is_none()
 }
 
 /// Whether `a` and `b` share a byte, if they are a constant apart.

@@ -2,7 +2,7 @@
 
 use super::cost::loops_in;
 use super::schedule::Scheduler;
-use crate::form::{Item, Node, each_item};
+use crate::form::{Form, Item, Node, each_item};
 use crate::lift::{Context, MAX_CHAIN, Nest};
 use crate::memory::{Memory, Proof};
 use crate::replicate::{Schedule, replicate};
@@ -20,6 +20,23 @@ pub(super) struct Draft {
 }
 
 impl Draft {
+    /// The body built anew under `schedule`, with results of its own.
+    fn rebuilt(
+        &self,
+        cx: &Context,
+        form: &mut Form,
+        schedule: &Schedule,
+    ) -> Result<Vec<Item>, Reason> {
+        replicate(
+            form,
+            cx.target,
+            &self.proof.apart,
+            &[],
+            schedule,
+            &self.body,
+        )
+    }
+
     /// Applies the rewrites, with branches flattened as `which` says.
     pub fn rewritten(
         mut self,
@@ -27,11 +44,11 @@ impl Draft {
         nest: &mut Nest,
         which: Flatten,
     ) -> Result<Draft, Reason> {
-        let form = &mut nest.form;
+        let (is_nest, form) = (nest.is_nest(), &mut nest.form);
         let flattened = flatten(form, &mut self.body, which) | narrow(form, &mut self.body);
         for transform in [Transform::Interchange, Transform::Collapse] {
             let renumbering = match transform {
-                _ if nest.weights.len() == 1 || !cx.config.allows(transform) => continue,
+                _ if !is_nest || !cx.config.allows(transform) => continue,
                 Transform::Collapse => collapse(form, &mut self.body, &mut self.proof.guard),
                 _ => {
                     let memory = Memory::new(form, &[], &self.body);
@@ -40,28 +57,14 @@ impl Draft {
             };
             if !renumbering.is_empty() {
                 self.transforms.insert(transform);
-                self.body = replicate(
-                    form,
-                    cx.target,
-                    &self.proof.apart,
-                    &[],
-                    &Schedule::renumbering(renumbering),
-                    &self.body,
-                )?;
+                self.body = self.rebuilt(cx, form, &Schedule::renumbering(renumbering))?;
             }
         }
         let memory = Memory::new(form, &[], &self.body);
         let promoted = promote(form, &mut self.body, &memory, &mut self.proof, cx.config);
         self.transforms.extend(promoted.iter());
         if flattened || promoted != Transforms::default() {
-            self.body = replicate(
-                form,
-                cx.target,
-                &self.proof.apart,
-                &[],
-                &Schedule::default(),
-                &self.body,
-            )?;
+            self.body = self.rebuilt(cx, form, &Schedule::default())?;
         }
         if form.depth() > MAX_CHAIN {
             Err(Reason::TooLarge)
@@ -142,20 +145,12 @@ pub(super) fn best_schedule(
     let mut declined = None;
     if branches && cx.target.has_vectors() && cx.config.allows(Transform::Vectorize) {
         // The rewrites redefine results, so the trial works on a copy with results of its own.
-        let body = replicate(
-            &mut nest.form,
-            cx.target,
-            &draft.proof.apart,
-            &[],
-            &Schedule::default(),
-            &draft.body,
-        )?;
-        if let Ok(flat) = (Draft {
+        let body = draft.rebuilt(cx, &mut nest.form, &Schedule::default())?;
+        let trial = Draft {
             body,
             ..draft.clone()
-        })
-        .rewritten(cx, nest, Flatten::All)
-        {
+        };
+        if let Ok(flat) = trial.rewritten(cx, nest, Flatten::All) {
             let flat = schedule(cx, nest, flat, complete);
             if [Transform::Vectorize, Transform::VectorizeOuter]
                 .iter()

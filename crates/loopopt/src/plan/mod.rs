@@ -33,10 +33,14 @@ pub(crate) struct Version {
     pub declined: Vec<(Transform, Reason)>,
     /// The original comes back to the fast loops after each of its iterations.
     pub reenters: bool,
+    /// The original runs its first few iterations before it tries the fast loops.
+    pub waits: bool,
     /// What it leaves goes straight to the original, so the versions after it start afresh.
     pub skips_others: bool,
     /// The guard may fail while the inner loops have work to do, so they want their own.
     pub fragile: bool,
+    /// The most iterations of the root that it runs.
+    most: i64,
     /// The estimate for one iteration of the root, or for all if they are unrolled.
     cycles: f32,
     /// How many times faster than the original it is estimated to be, if it is a loop.
@@ -48,39 +52,48 @@ pub(crate) struct Version {
 /// The fast loops for the nest at `root`, in the order in which they run.
 pub(crate) fn plan(cx: &mut Context, root: Loop) -> Result<Vec<Version>, Reason> {
     let unrolls = cx.config.allows(Transform::FullUnroll);
-    let trips = (unrolls && cx.thorough).then(|| cx.constant_trips(root));
-    let trips = trips.flatten().filter(|&trips| trips <= MAX_UNROLLED_ROOT);
     let options = Options {
         unroll_inner: if unrolls { MAX_UNROLLED_INNER } else { 0 },
         ..Options::default()
     };
-    let unrolled = trips.and_then(|_| {
-        version(
-            cx,
-            root,
-            &Options {
-                unroll_root: true,
-                ..options.clone()
-            },
-            Role::Unrolled,
-        )
-        .ok()
+    // The analysis is dear, so it is asked for a count only once something suggests a small one.
+    let mut loops = (!cx.guess.is_brief).then(|| looping(cx, root, &options));
+    let may_be_brief = loops.as_ref().is_none_or(|loops| {
+        let is_brief = |version: &Version| version.most <= MAX_UNROLLED_ROOT as i64;
+        cx.guess.is_hot
+            && loops
+                .as_ref()
+                .map_or(true, |versions| versions.iter().all(is_brief))
     });
-    let Some((trips, unrolled)) = trips.zip(unrolled) else {
-        return looping(cx, root, options);
-    };
-    let looping = (trips > ALWAYS_UNROLLED)
-        .then(|| looping(cx, root, options).ok())
+    let unrolled = (unrolls && may_be_brief)
+        .then(|| unrolled(cx, root, &options))
         .flatten();
-    // A loop has its set-up to pay for.
-    let faster = |versions: &Vec<Version>| {
-        versions
-            .iter()
-            .all(|v| v.cycles * trips as f32 + 3.0 < unrolled.version.cycles)
+    let mut loops = || loops.take().unwrap_or_else(|| looping(cx, root, &options));
+    let Some((trips, unrolled)) = unrolled else {
+        return loops();
     };
-    Ok(looping
-        .filter(faster)
-        .unwrap_or_else(|| vec![unrolled.version]))
+    // A loop has its set-up to pay for.
+    let is_faster = |versions: &Vec<Version>| {
+        let mut totals = versions.iter().map(|version| version.cycles * trips as f32);
+        totals.all(|cycles| cycles + 3.0 < unrolled.cycles)
+    };
+    let loops = (trips > ALWAYS_UNROLLED).then(loops).and_then(Result::ok);
+    Ok(loops.filter(is_faster).unwrap_or_else(|| vec![unrolled]))
+}
+
+/// The count of `root` and a version with all its iterations, if they are few.
+fn unrolled(cx: &mut Context, root: Loop, options: &Options) -> Option<(u64, Version)> {
+    let trips = cx
+        .constant_trips(root)
+        .filter(|&trips| trips <= MAX_UNROLLED_ROOT)?;
+    let options = Options {
+        unroll_root: true,
+        ..options.clone()
+    };
+    Some((
+        trips,
+        version(cx, root, &options, Role::Unrolled).ok()?.version,
+    ))
 }
 
 /// The main version, with inner loops of a constant count unrolled if that is faster.
@@ -133,15 +146,30 @@ fn peeled(
 }
 
 /// The fast loops that keep `root` a loop.
-fn looping(cx: &mut Context, root: Loop, fresh: Options) -> Result<Vec<Version>, Reason> {
-    let mut main = main_version(cx, root, fresh)?;
-    let (fresh, reenters) = (
-        Options {
-            resumed: false,
-            ..main.options.clone()
-        },
-        main.version.reenters,
-    );
+fn looping(cx: &mut Context, root: Loop, options: &Options) -> Result<Vec<Version>, Reason> {
+    // A search that another loop repeats mostly ends at once, and then no guard is worth its cost.
+    let waits =
+        cx.guess.searches && cx.loops.parent(root).is_some() && cx.loops.children(root).is_empty();
+    let options = Options {
+        resumed: waits,
+        ..options.clone()
+    };
+    let mut versions = sequence(cx, root, options)?;
+    versions
+        .iter_mut()
+        .for_each(|version| version.waits = waits);
+    Ok(versions)
+}
+
+/// The main version, with those that have to run before it and those that are worth running after.
+fn sequence(cx: &mut Context, root: Loop, first: Options) -> Result<Vec<Version>, Reason> {
+    let resumed = first.resumed;
+    let mut main = main_version(cx, root, first)?;
+    let fresh = Options {
+        resumed,
+        ..main.options.clone()
+    };
+    let reenters = main.version.reenters;
     let mut versions = Vec::new();
     // If the original comes back to the fast loops, it can run the first iterations itself.
     if main.options.splits.peel > 0 && !reenters {
@@ -175,6 +203,7 @@ fn looping(cx: &mut Context, root: Loop, fresh: Options) -> Result<Vec<Version>,
         leaves_little,
         ..
     } = main;
+    let most = first.most;
     versions.push(first);
     let follows = |cx: &mut Context, options: &Options, role| {
         version(cx, root, options, role)
@@ -200,11 +229,8 @@ fn looping(cx: &mut Context, root: Loop, fresh: Options) -> Result<Vec<Version>,
         }
     } else if !reenters && cx.loops.children(root).is_empty() {
         // The original would run often where arrays overlap, and for the short counts of a nest.
-        let may_be_short = cx.loops.parent(root).is_some()
-            && !options.resumed
-            && cx
-                .constant_trips(root)
-                .is_none_or(|trips| trips > MAX_UNROLLED_ROOT);
+        let may_be_short =
+            cx.loops.parent(root).is_some() && !options.resumed && most > MAX_UNROLLED_ROOT as i64;
         if tests_overlap || may_be_short {
             let (role, at) = if tests_overlap {
                 (Role::Plain, versions.len())

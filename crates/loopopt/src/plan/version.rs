@@ -4,6 +4,7 @@ use super::Version;
 use super::cost::{self, Work, loops_in};
 use super::draft::{Draft, Scheduled, best_schedule};
 use crate::form::{Form, Item, Level, Loop, Node, each_item};
+use crate::guard::Guard;
 use crate::lift::{Context, Nest, Options, lift};
 use crate::memory::{Apart, Memory, Proof};
 use crate::replicate::{Schedule, replicate};
@@ -36,6 +37,13 @@ pub(super) enum Role {
     Align(Inst),
     /// All iterations, without a loop.
     Unrolled,
+}
+
+impl Role {
+    /// Whether the loop gets lanes and copies.
+    fn is_wide(self) -> bool {
+        matches!(self, Role::Main | Role::Second)
+    }
 }
 
 /// A version, and what it asks of those around it.
@@ -72,7 +80,15 @@ fn lift_and_separate(
             guard: nest.guard.clone(),
             apart: Apart::default(),
         };
-        let pinned = options.pinned.len();
+        // Pinning finds no count, and only a search or a check can do without one.
+        if !nest.counted
+            && nest.has_stores
+            && !nest.transforms.contains(Transform::RemoveChecks)
+            && role == Role::Main
+        {
+            return Err(Reason::NoCountedExit);
+        }
+        let pinned = options.pinned.loads.len();
         if !nest.hoisted.is_empty() {
             let memory = Memory::new(&mut nest.form, &nest.hoisted, &nest.body);
             let (loads, others) = memory.sites.split_at(nest.hoisted.len());
@@ -86,11 +102,11 @@ fn lift_and_separate(
                                 .is_ok()
                 };
                 if !others.iter().all(&mut apart) {
-                    options.pinned.push(load.access.inst);
+                    options.pinned.loads.push(load.access.inst);
                 }
             }
         }
-        if options.pinned.len() == pinned {
+        if options.pinned.loads.len() == pinned {
             return Ok((nest, proof));
         }
     }
@@ -106,185 +122,198 @@ pub(super) fn version(
 ) -> Result<Planned, Reason> {
     let mut options = options.clone();
     let (mut nest, proof) = lift_and_separate(cx, root, &mut options, role)?;
-    let mut draft = Draft {
+    let draft = Draft {
         body: std::mem::take(&mut nest.body),
         proof,
         state: nest.state.clone(),
         transforms: nest.transforms,
     };
-    let original = loops_in(&draft.body).first().map(|root| {
-        let work_of = |l: &Loop| Work {
-            instructions: nest.weights[usize::from(l.level.0)],
-            ..cost::work(&nest.form, cx.target, l)
-        };
-        cost::per_iteration(&nest.form, root, &work_of)
-    });
-    let weight = loops_in(&draft.body)
-        .first()
-        .and_then(|root| inner_iterations(&mut nest.form, root));
-    let iterations = loops_in(&draft.body)
-        .first()
-        .map(|root| cost::nest_iterations(&nest.form, root));
-    let is_nest = nest.weights.len() > 1;
-    let complete =
-        is_nest || role == Role::Main && (nest.splits.in_sequence || draft.proof.apart.splits);
+    let original = Original::of(cx, &mut nest, &draft);
+    let complete = nest.is_nest()
+        || role == Role::Main && (nest.splits.in_sequence || draft.proof.apart.splits);
     let Scheduled {
         draft,
         schedule,
         declined,
         alignment,
-    } = match role {
-        Role::Main | Role::Second => best_schedule(cx, &mut nest, draft, complete)?,
-        _ => {
-            if let Role::Align(load) = role {
-                until_aligned(&mut nest, &mut draft, load).ok_or(Reason::EarlyExit)?;
-            }
-            if role == Role::Unrolled {
-                draft = draft.rewritten(cx, &mut nest, Flatten::Cheap)?;
-            }
-            Scheduled {
-                draft,
-                schedule: Schedule::default(),
-                declined: Vec::new(),
-                alignment: None,
-            }
-        }
-    };
-    // An inner loop's own guard sees each row's addresses, where the nest's sees only all rows'.
-    let blocked = declined.iter().find(|d| {
-        matches!(d, (Transform::Vectorize, Reason::Dependence(..)))
-            || nest.has_ranges && d.0 == Transform::Vectorize
-    });
-    if let Some(&(_, reason)) = blocked.filter(|_| {
-        is_nest
-            && ![Transform::VectorizeOuter, Transform::Jam]
-                .iter()
-                .any(|&t| draft.transforms.contains(t))
-    }) {
-        return Err(reason);
-    }
-    let Nest {
-        mut form,
-        known,
-        splits,
-        reenters,
-        fragile,
-        counted,
-        ..
-    } = nest;
+    } = scheduled(cx, &mut nest, draft, role, complete)?;
     let Draft {
         body,
         proof: Proof { guard, apart },
         state,
         mut transforms,
     } = draft;
+
+    let fewest = fewest_iterations(&nest, &guard, role)?;
+    let (is_nest, form) = (nest.is_nest(), &mut nest.form);
+    let most = guard.most(form);
+    if role.is_wide() && !complete && most < fewest {
+        return Err(Reason::Unprofitable);
+    }
     let step = schedule
         .steps(Level::ROOT)
         .last()
         .map_or(1, |shape| shape.width());
-    let is_loop = matches!(role, Role::Main | Role::Second);
-    let fewest = match role {
-        _ if guard.constant_count(&form).is_some() => 1,
-        Role::Unrolled => 1,
-        Role::Plain | Role::Short if guard.is_short() => 1,
-        Role::Short => return Err(Reason::Unprofitable),
-        _ if is_nest => FEWEST_IN_NEST,
-        _ => FEWEST_ITERATIONS,
-    };
-    if is_loop && !complete && guard.most(&form) < fewest {
-        return Err(Reason::Unprofitable);
-    }
-    let (weight, fewest) = weight.map_or_else(
-        || (form.int(types::I64, 1), if is_nest { 1 } else { fewest }),
-        |weight| (weight, fewest),
-    );
     let leaves_little = guard.has_several_limits() && i64::from(step) <= FEWEST_ITERATIONS;
-    let mut items = guard.finish(
-        &mut form,
-        weight,
-        fewest,
-        (role == Role::Short).then_some(FEWEST_ITERATIONS),
-        step,
-    )?;
+    let (weight, fewest) = match original.and_then(|original| original.weight) {
+        Some(weight) => (weight, fewest),
+        None => (form.int(types::I64, 1), if is_nest { 1 } else { fewest }),
+    };
+    let below = (role == Role::Short).then_some(FEWEST_ITERATIONS);
+    let mut items = guard.finish(form, weight, fewest, below, step)?;
     let guard = items.len();
     items.extend(replicate(
-        &mut form, cx.target, &apart, &state, &schedule, &body,
+        form, cx.target, &apart, &state, &schedule, &body,
     )?);
+
     let mut levels = Vec::new();
     each_item(&body, &mut |item| {
-        levels.extend(if let Item::Loop(l) = item {
-            Some(schedule.steps(l.level)[0])
-        } else {
-            None
-        })
+        if let Item::Loop(l) = item {
+            levels.push(schedule.steps(l.level)[0]);
+        }
     });
-    let cycles = match loops_in(&items).first() {
-        // Loops may have moved or merged, so the estimate is scaled to the same work.
-        Some(root) => {
-            cost::per_iteration(&form, root, &|l| cost::work(&form, cx.target, l))
-                * iterations.unwrap_or(1.0)
-                / loops_in(&body)
-                    .first()
-                    .map_or(1.0, |root| cost::nest_iterations(&form, root))
-        }
-        None => {
-            let work = cost::straight_work(
-                &form,
-                cx.target,
-                Level::ROOT,
-                &items[guard..],
-                std::iter::empty(),
-            );
-            (work.instructions <= MAX_UNROLLED_SIZE)
-                .then_some(work.cycles())
-                .ok_or(Reason::TooLarge)?
-        }
-    };
-    if is_loop || matches!(role, Role::Plain | Role::Short) {
-        if !counted
-            && levels.iter().all(|shape| shape.lanes == 1)
-            && !transforms.contains(Transform::RemoveChecks)
-        {
+    let cycles = cycles(cx, form, original, &body, &items[guard..])?;
+    if role.is_wide() || matches!(role, Role::Plain | Role::Short) {
+        let is_scalar = levels.iter().all(|shape| shape.lanes == 1);
+        let share = if options.keeps_checks {
+            1.0
+        } else {
+            PROFITABLE
+        };
+        let is_slow = original.is_some_and(|original| cycles > share * original.cycles);
+        if !nest.counted && is_scalar && !transforms.contains(Transform::RemoveChecks) {
             return Err(Reason::NoCountedExit);
-        } else if original.is_some_and(|original| {
-            cycles
-                > if options.keeps_checks {
-                    original
-                } else {
-                    PROFITABLE * original
-                }
-        }) && !transforms.contains(Transform::Promote)
-        {
+        } else if is_slow && !transforms.contains(Transform::Promote) {
             return Err(Reason::Unprofitable);
         }
     }
     transforms.extend(matches!(role, Role::Peel | Role::Align(_)).then_some(Transform::Version));
     transforms.insert(Transform::FastLoop);
-    let size = cost::size(&form, &items);
-    let fragile = fragile || apart.tests > 0;
     let version = Version {
-        form,
+        size: cost::size(form, &items),
+        form: nest.form,
         items,
         guard,
-        known,
+        known: nest.known,
         transforms,
         levels,
         declined,
-        reenters,
+        reenters: nest.reenters,
+        waits: false,
         skips_others: role == Role::Short,
-        fragile,
+        fragile: nest.fragile || apart.tests > 0,
+        most,
         cycles,
-        gain: original.map(|original| original / cycles),
-        size,
+        gain: original.map(|original| original.cycles / cycles),
     };
     Ok(Planned {
         version,
-        options: Options { splits, ..options },
+        options: Options {
+            splits: nest.splits,
+            ..options
+        },
         alignment,
         stops: apart.splits,
         leaves_little,
         tests_overlap: apart.tests > 0,
     })
+}
+
+/// What one iteration of the root is in the original.
+#[derive(Clone, Copy)]
+struct Original {
+    cycles: f32,
+    /// The innermost iterations that it is taken to have.
+    iterations: f32,
+    /// Those that it really has, if they are an invariant.
+    weight: Option<Node>,
+}
+
+impl Original {
+    /// `None` if the root is unrolled.
+    fn of(cx: &Context, nest: &mut Nest, draft: &Draft) -> Option<Original> {
+        let root = *loops_in(&draft.body).first()?;
+        let work_of = |l: &Loop| Work {
+            instructions: nest.weights[usize::from(l.level.0)],
+            ..cost::work(&nest.form, cx.target, l)
+        };
+        Some(Original {
+            cycles: cost::per_iteration(&nest.form, root, &work_of),
+            iterations: cost::nest_iterations(&nest.form, root),
+            weight: inner_iterations(&mut nest.form, root),
+        })
+    }
+}
+
+/// Rewrites and schedules `draft` as far as its `role` asks.
+fn scheduled(
+    cx: &Context,
+    nest: &mut Nest,
+    mut draft: Draft,
+    role: Role,
+    complete: bool,
+) -> Result<Scheduled, Reason> {
+    if !role.is_wide() {
+        if let Role::Align(load) = role {
+            until_aligned(nest, &mut draft, load).ok_or(Reason::EarlyExit)?;
+        } else if role == Role::Unrolled {
+            draft = draft.rewritten(cx, nest, Flatten::Cheap)?;
+        }
+        return Ok(Scheduled {
+            draft,
+            schedule: Schedule::default(),
+            declined: Vec::new(),
+            alignment: None,
+        });
+    }
+    let best = best_schedule(cx, nest, draft, complete)?;
+    // An inner loop's own guard sees each row's addresses, where the nest's sees only all rows'.
+    let is_better_alone = |&&(transform, reason): &&(Transform, Reason)| {
+        transform == Transform::Vectorize
+            && (nest.has_ranges || matches!(reason, Reason::Dependence(..)))
+    };
+    let is_tiled = [Transform::VectorizeOuter, Transform::Jam]
+        .into_iter()
+        .any(|transform| best.draft.transforms.contains(transform));
+    match best.declined.iter().find(is_better_alone) {
+        Some(&(_, reason)) if nest.is_nest() && !is_tiled => Err(reason),
+        _ => Ok(best),
+    }
+}
+
+/// The fewest innermost iterations that pay for `guard`.
+fn fewest_iterations(nest: &Nest, guard: &Guard, role: Role) -> Result<i64, Reason> {
+    Ok(match role {
+        _ if guard.constant_count(&nest.form).is_some() => 1,
+        Role::Unrolled => 1,
+        Role::Plain | Role::Short if guard.is_short() => 1,
+        Role::Short => return Err(Reason::Unprofitable),
+        _ if nest.is_nest() => FEWEST_IN_NEST,
+        _ => FEWEST_ITERATIONS,
+    })
+}
+
+/// The estimate for `items`, which `body` has become: for as much work as one iteration of the
+/// `original`, or for all if no loop is left.
+fn cycles(
+    cx: &Context,
+    form: &Form,
+    original: Option<Original>,
+    body: &[Item],
+    items: &[Item],
+) -> Result<f32, Reason> {
+    let Some(&root) = loops_in(items).first() else {
+        let work = cost::straight_work(form, cx.target, Level::ROOT, items, std::iter::empty());
+        return (work.instructions <= MAX_UNROLLED_SIZE)
+            .then_some(work.cycles())
+            .ok_or(Reason::TooLarge);
+    };
+    // Loops may have moved or merged.
+    let before = original.map_or(1.0, |original| original.iterations);
+    let now = loops_in(body)
+        .first()
+        .map_or(1.0, |root| cost::nest_iterations(form, root));
+    Ok(cost::per_iteration(form, root, &|l| cost::work(form, cx.target, l)) * before / now)
 }
 
 /// How often the first innermost loop inside `l` runs its body, if that is an invariant.

@@ -33,7 +33,7 @@ impl Sequence {
         if let Some(&(_, value)) = self
             .known
             .iter()
-            .find(|(other, _)| other.same_place(&access) && !access.volatile)
+            .find(|(other, _)| other.same_place(&access))
         {
             return value;
         }
@@ -67,10 +67,7 @@ impl Sequence {
     }
 
     fn remember(&mut self, access: Access, value: Node) {
-        if access.volatile {
-            self.known.clear();
-            return;
-        } else if self.known.len() == WINDOW {
+        if self.known.len() == WINDOW {
             self.known.remove(0);
         }
         self.known.push((access, value));
@@ -84,8 +81,7 @@ impl Sequence {
             }
             if let Some(access) = item.access() {
                 let untouched = |other: &Access| {
-                    !access.volatile
-                        && (apart.contains(access, other) || !may_alias(form, access, other))
+                    apart.contains(access, other) || !may_alias(form, access, other)
                 };
                 self.unseen.retain(|(store, _)| untouched(store));
                 // A load costs less than a register that is held through the loop.
@@ -97,11 +93,7 @@ impl Sequence {
 
     /// Appends an item that is no access itself.
     pub fn push(&mut self, item: Item) {
-        let forgets = |item: &Item| {
-            matches!(item, Item::Store { .. } | Item::Loop(_))
-                || item.access().is_some_and(|a| a.volatile)
-        };
-        if item.any(&forgets) {
+        if item.any(&|item| matches!(item, Item::Store { .. } | Item::Loop(_))) {
             self.known.clear();
         }
         self.unseen.clear();

@@ -109,6 +109,8 @@ struct Replicator<'a> {
     leftover: bool,
     /// The shape of each loop around the item being rebuilt.
     shapes: Vec<(Level, Shape)>,
+    /// The lanes of a phi have asked for a result before the item that defines it.
+    premature: bool,
 }
 
 /// `items` under `schedule`.
@@ -132,9 +134,13 @@ pub(crate) fn replicate(
         open: Level::ROOT.bit(),
         leftover: false,
         shapes: Vec::new(),
+        premature: false,
     };
     let mut out = Sequence::default();
     replicator.items(items, &[0], &mut out)?;
+    if replicator.premature {
+        return Err(Reason::Recurrence);
+    }
     let mut items = out.finish();
     form.sweep(&mut items);
     Ok(items)
@@ -194,11 +200,15 @@ impl Replicator<'_> {
                     };
                     self.form.op(op, self.form.ty(node))
                 }
-                Def::Result => self
-                    .ancestry(id)
-                    .find_map(|instance| instance.scalars.get(&node))
-                    .copied()
-                    .unwrap_or(node),
+                Def::Result => {
+                    let bound = self
+                        .ancestry(id)
+                        .find_map(|instance| instance.scalars.get(&node))
+                        .copied();
+                    let is_awaited = |lanes: &Lanes| bound.is_none() && lanes.defines(node);
+                    self.premature |= self.lanes.as_ref().is_some_and(is_awaited);
+                    bound.unwrap_or(node)
+                }
                 _ => {
                     let (shifts, renumbering) =
                         (&self.instances[id].shifts, &self.schedule.renumbering);

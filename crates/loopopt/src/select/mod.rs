@@ -62,6 +62,16 @@ pub(crate) enum Grade {
     Likely,
 }
 
+/// What one look at a loop suggests. It steers the planner's effort, and proves nothing.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Guess {
+    pub is_hot: bool,
+    /// It has a constant count that is small enough to unroll.
+    pub is_brief: bool,
+    /// What it loads can end it.
+    pub searches: bool,
+}
+
 /// The verdict on each loop of a function, for as long as its [`Structure`] holds.
 pub(crate) struct Selection {
     grades: SecondaryMap<Loop, Result<Grade, Reason>>,
@@ -134,9 +144,13 @@ impl Selection {
         }
     }
 
-    /// Whether `l` seems to have a constant count that is small enough to unroll.
-    pub fn is_brief(&self, l: Loop) -> bool {
-        matches!(self.owns[l].trips, Some(Trips::About(trips)) if trips <= BRIEF)
+    pub fn guess(&self, l: Loop) -> Guess {
+        let own = &self.owns[l];
+        Guess {
+            is_hot: self.grades[l] == Ok(Grade::Hot),
+            is_brief: matches!(own.trips, Some(Trips::About(trips)) if trips <= BRIEF),
+            searches: own.searches,
+        }
     }
 
     /// The instructions that `l` is taken to run in one call. A parent's is at least its child's.

@@ -5,7 +5,7 @@ use crate::lift::is_failure;
 use crate::ssa::{Structure, constant, edges};
 use clif_scev::Loop;
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Function, Inst, Opcode};
+use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, types};
 
 /// A call counts as this many instructions.
 const CALL: f32 = 40.0;
@@ -28,6 +28,7 @@ pub(super) struct Own {
     pub checks: bool,
     /// The branches that choose between two ways round the loop.
     pub forks: u32,
+    /// Its ways out. Those that counters decide are one.
     pub exits: u32,
     /// What its most telling exit says.
     pub trips: Option<Trips>,
@@ -49,60 +50,107 @@ impl Own {
 
 /// Describes each loop, and the code outside all loops.
 pub(super) fn survey(func: &Function, structure: &Structure) -> (SecondaryMap<Loop, Own>, Own) {
-    let (dfg, loops) = (&func.dfg, &structure.loops);
+    let loops = &structure.loops;
     let (mut all, mut outside) = (SecondaryMap::<Loop, Own>::new(), Own::default());
+    all.resize(loops.loops().len());
     for &block in loops.all_blocks() {
         let home = loops.innermost(block);
         if func.layout.is_cold(block) || home.is_none() && is_failure(func, block) {
             continue;
         }
         let own = home.map_or(&mut outside, |l| &mut all[l]);
-        let mut call = None;
+        let before = *own;
+        let call = own.add_instructions(func, block);
+        if call.is_some() && refuels(func, structure, block) {
+            *own = Own {
+                forks: before.forks.saturating_sub(1),
+                ..before
+            };
+        } else if let Some(l) = home {
+            own.add_branch(Subject { func, structure, l }, block, call);
+        }
+    }
+    (all, outside)
+}
+
+/// Whether `block` is a detour that is taken when a 64-bit counter reaches zero, as it does when
+/// fuel runs out.
+fn refuels(func: &Function, structure: &Structure, block: Block) -> bool {
+    let dfg = &func.dfg;
+    let test = || {
+        let fork = func.layout.last_inst(structure.domtree.idom(block)?)?;
+        let InstructionData::Brif { arg, .. } = dfg.insts[fork] else {
+            return None;
+        };
+        Some(dfg.insts[dfg.value_def(arg).inst()?])
+    };
+    let rejoins = |last| dfg.insts[last].opcode() == Opcode::Jump;
+    func.layout.last_inst(block).is_some_and(rejoins)
+        && matches!(test(), Some(InstructionData::IntCompare { cond, args: [fuel, limit], .. })
+            if cond.unsigned() != cond
+                && dfg.value_type(fuel) == types::I64
+                && constant(dfg, limit) == Some(0))
+}
+
+impl Own {
+    /// Counts the instructions of `block`, and gives its first call.
+    fn add_instructions(&mut self, func: &Function, block: Block) -> Option<Inst> {
+        use Opcode::*;
+        let (dfg, mut call) = (&func.dfg, None);
         for inst in func.layout.block_insts(block) {
-            use Opcode::*;
             match dfg.insts[inst].opcode() {
                 Iconst | Jump | Nop => continue,
-                Fadd | Fsub | Fmul | Fdiv | Fma | Sqrt | Fmin | Fmax | Fcmp => own.floats = true,
+                Fadd | Fsub | Fmul | Fdiv | Fma | Sqrt | Fmin | Fmax | Fcmp => self.floats = true,
                 Imul => {
-                    own.products |= dfg
-                        .inst_args(inst)
-                        .iter()
-                        .all(|&v| constant(dfg, v).is_none())
+                    let mut factors = dfg.inst_args(inst).iter();
+                    self.products |= factors.all(|&v| constant(dfg, v).is_none());
                 }
-                Trapz | Trapnz | SelectSpectreGuard | UaddOverflowTrap => own.checks = true,
+                Trapz | Trapnz | SelectSpectreGuard | UaddOverflowTrap => self.checks = true,
                 opcode if opcode.is_call() => {
-                    (own.calls, call) = (own.calls + 1, call.or(Some(inst)))
+                    (self.calls, call) = (self.calls + 1, call.or(Some(inst)))
                 }
-                opcode => own.stores |= opcode.can_store(),
+                opcode => self.stores |= opcode.can_store(),
             }
-            own.instructions += 1;
+            self.instructions += 1;
         }
-        let (Some(l), Some(branch)) = (home, func.layout.last_inst(block)) else {
-            continue;
-        };
+        call
+    }
+
+    /// Notes where `block`, which makes `call`, leads.
+    fn add_branch(&mut self, subject: Subject, block: Block, call: Option<Inst>) {
+        let Subject { func, structure, l } = subject;
+        let (dfg, loops) = (&func.dfg, &structure.loops);
         let is_certain = || {
             let mut latches = loops.latches(l).iter();
             latches.len() <= MAX_EXITS as usize
                 && latches.all(|&latch| structure.domtree.block_dominates(block, latch))
         };
-        own.certain_call = own.certain_call.or(call.filter(|_| is_certain()));
-        let (mut stays, mut leaves, mut fails) = (0, false, false);
+        self.certain_call = self.certain_call.or_else(|| call.filter(|_| is_certain()));
+        let Some(branch) = func.layout.last_inst(block) else {
+            return;
+        };
+        let (mut stays, mut leaves) = (0, false);
         for target in edges(dfg, branch).iter().map(|e| e.block(&dfg.value_lists)) {
             match loops.contains(l, target) {
                 true => stays += u32::from(!func.layout.is_cold(target)),
-                false if is_failure(func, target) => fails = true,
+                false if is_failure(func, target) => self.checks = true,
                 false => leaves = true,
             }
         }
-        own.forks += stays.saturating_sub(1);
-        own.checks |= fails;
-        own.exits += u32::from(leaves);
-        let is_settled = own.certain_call.is_some() || own.searches && own.is_counted();
-        if leaves && own.exits <= MAX_EXITS && !is_settled {
-            let trips = Subject { func, structure, l }.trips(branch);
-            own.searches |= trips == Trips::Data;
-            own.trips = Some(own.trips.map_or(trips, |other| other.min(trips)));
+        self.forks += stays.saturating_sub(1);
+        if !leaves {
+            return;
         }
+        // A loop that calls gets no fast loop, but its count says how often those inside it run.
+        let is_hopeless = self.certain_call.is_some() && loops.children(l).is_empty();
+        if is_hopeless || self.searches && self.is_counted() || self.exits >= MAX_EXITS {
+            self.exits += 1;
+            return;
+        }
+        let trips = subject.trips(branch);
+        // A second count is a bounds check that returns an error, or the shorter of two arrays.
+        self.exits += u32::from(trips == Trips::Data || !self.is_counted());
+        self.searches |= trips == Trips::Data;
+        self.trips = Some(self.trips.map_or(trips, |other| other.min(trips)));
     }
-    (all, outside)
 }

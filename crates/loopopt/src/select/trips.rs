@@ -2,7 +2,7 @@
 //!
 //! Only the choice of loops rests on a guess, never a transform, so wrapping is ignored.
 
-use crate::ssa::{Structure, constant, defining_block, edges};
+use crate::ssa::{Structure, arguments, block_of, constant};
 use clif_scev::Loop;
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value, ValueDef};
 use smallvec::{SmallVec, smallvec};
@@ -130,12 +130,8 @@ impl Subject<'_> {
 
     /// What the edges pass for the parameter `index` of `block`, each with the block it leaves.
     fn arguments(self, block: Block, index: usize) -> impl Iterator<Item = (Block, Value)> {
-        let (dfg, pool) = (&self.func.dfg, &self.func.dfg.value_lists);
-        self.structure.cfg.pred_iter(block).flat_map(move |pred| {
-            let entering = edges(dfg, pred.inst).iter().take(MAX_SLICE);
-            let entering = entering.filter(move |edge| edge.block(pool) == block);
-            entering.filter_map(move |e| Some((pred.block, e.args(pool).nth(index)?.as_value()?)))
-        })
+        let all = arguments(&self.func.dfg, &self.structure.cfg, block, index).take(MAX_SLICE);
+        all.filter_map(|(from, arg)| Some((from, arg?)))
     }
 
     /// What an edge from `inside` the loop, or from outside, passes for a parameter of its header.
@@ -143,9 +139,14 @@ impl Subject<'_> {
         let ValueDef::Param(block, index) = self.func.dfg.value_def(param) else {
             return None;
         };
-        let mut all = self.arguments(block, index).take(MAX_SLICE);
+        let mut all = self.arguments(block, index);
         let found = all.find(|&(from, _)| self.structure.loops.contains(self.l, from) == inside);
         found.filter(|_| block == self.header()).map(|arg| arg.1)
+    }
+
+    fn is_unchanged(self, param: Value) -> bool {
+        let next = self.argument(param, true);
+        next.map(|next| self.func.dfg.resolve_aliases(next)) == Some(param)
     }
 
     fn step(self, param: Value) -> Option<i64> {
@@ -177,26 +178,31 @@ impl Subject<'_> {
     fn is_erratic(self, value: Value, also: &[Opcode]) -> bool {
         use Opcode::*;
         let dfg = &self.func.dfg;
-        // Each value, and whether it has to be invariant.
-        let mut slice: SmallVec<[(Value, bool); MAX_SLICE]> = smallvec![];
+        // Each definition, and whether it has to be invariant.
+        let mut slice: SmallVec<[(ValueDef, bool); MAX_SLICE]> = smallvec![];
         let include = |slice: &mut SmallVec<_>, value, is_fixed| {
-            let value = dfg.resolve_aliases(value);
-            let home = defining_block(self.func, value);
-            if home.is_some_and(|home| self.structure.loops.contains(self.l, home))
-                && constant(dfg, value).is_none()
-                && !slice.contains(&(value, is_fixed))
+            let def = dfg.value_def(value);
+            if block_of(self.func, def)
+                .is_some_and(|home| self.structure.loops.contains(self.l, home))
+                && def
+                    .inst()
+                    .is_none_or(|inst| dfg.insts[inst].opcode() != Iconst)
+                && !slice.contains(&(def, is_fixed))
             {
-                slice.push((value, is_fixed));
+                slice.push((def, is_fixed));
             }
         };
         include(&mut slice, value, false);
         for done in 0..MAX_SLICE {
-            let Some(&(value, is_fixed)) = slice.get(done) else {
+            let Some(&(def, is_fixed)) = slice.get(done) else {
                 return false;
             };
-            match dfg.value_def(value) {
-                ValueDef::Result(inst, _) if !dfg.insts[inst].opcode().is_call() => {
+            match def {
+                ValueDef::Result(inst, _) => {
                     let opcode = dfg.insts[inst].opcode();
+                    if opcode.is_call() {
+                        return true;
+                    }
                     let is_fixed = is_fixed
                         || opcode.can_load()
                         || matches!(opcode, Ushr | Sshr | Udiv | Sdiv | Urem | Srem)
@@ -208,13 +214,12 @@ impl Subject<'_> {
                     }
                 }
                 ValueDef::Param(block, index) if !is_fixed => {
-                    for (_, arg) in self.arguments(block, index).take(MAX_SLICE) {
+                    for (_, arg) in self.arguments(block, index) {
                         include(&mut slice, arg, false);
                     }
                 }
-                ValueDef::Param(..)
-                    if self.argument(value, true).map(|v| dfg.resolve_aliases(v))
-                        == Some(value) => {}
+                ValueDef::Param(block, index)
+                    if self.is_unchanged(dfg.block_params(block)[index]) => {}
                 _ => return true,
             }
         }

@@ -85,7 +85,7 @@ impl Numbering {
     fn operation(&mut self, func: &Function, value: Value, room: u32) -> Option<Number> {
         let inst = func.dfg.value_def(value).inst()?;
         let (mut data, mut depth) = (func.dfg.insts[inst], 1);
-        (room > 0 && is_movable(data.opcode()) && func.dfg.value_type(value).is_int())
+        (room > 0 && is_movable(data.opcode()) && crate::form::is_word(func.dfg.value_type(value)))
             .then_some(())?;
         for arg in data.arguments_mut(&mut ValueListPool::new()) {
             let number = self.within(func, *arg, room - 1)?;

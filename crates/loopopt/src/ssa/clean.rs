@@ -74,9 +74,10 @@ struct Incoming {
 
 fn fold_branches(func: &mut Function, entry: Block) -> Incoming {
     let mut incoming = Incoming {
-        edges: SecondaryMap::with_capacity(func.dfg.num_blocks()),
+        edges: SecondaryMap::new(),
         arguments: Vec::new(),
     };
+    incoming.edges.resize(func.dfg.num_blocks());
     let mut pending = vec![entry];
     while let Some(block) = pending.pop() {
         let Some(inst) = func.layout.last_inst(block) else {
@@ -116,42 +117,51 @@ fn decided_edge(dfg: &DataFlowGraph, inst: Inst) -> Option<BlockCall> {
 }
 
 struct Live {
-    insts: EntitySet<Inst>,
-    values: EntitySet<Value>,
+    insts: SecondaryMap<Inst, bool>,
+    values: SecondaryMap<Value, bool>,
 }
 
 fn find_live(func: &Function, entry: Block, incoming: &Incoming) -> Live {
     let dfg = &func.dfg;
     let mut live = Live {
-        insts: EntitySet::with_capacity(dfg.num_insts()),
-        values: EntitySet::with_capacity(dfg.num_values()),
+        insts: SecondaryMap::new(),
+        values: SecondaryMap::new(),
     };
-    let mut pending: Vec<Value> = dfg.block_params(entry).to_vec();
+    live.insts.resize(dfg.num_insts());
+    live.values.resize(dfg.num_values());
+    let mut pending = Vec::with_capacity(dfg.num_values());
+    pending.extend_from_slice(dfg.block_params(entry));
     for block in func.layout.blocks() {
         if block != entry && incoming.edges[block].is_empty() {
             continue;
         }
         for inst in func.layout.block_insts(block) {
             if !is_pure(dfg, inst) {
-                live.insts.insert(inst);
-                pending.extend_from_slice(dfg.inst_args(inst));
-                pending.extend(exception_contexts(dfg, inst));
+                live.insts[inst] = true;
+                pending.extend(dfg.inst_args(inst).iter().copied());
             }
         }
+        let last = func.layout.last_inst(block).into_iter();
+        pending.extend(last.flat_map(|inst| exception_contexts(dfg, inst)));
     }
     while let Some(value) = pending.pop() {
-        let value = dfg.resolve_aliases(value);
-        if !live.values.insert(value) {
+        if std::mem::replace(&mut live.values[value], true) {
             continue;
         }
         match dfg.value_def(value) {
-            ValueDef::Result(inst, _) if live.insts.insert(inst) => {
-                pending.extend_from_slice(dfg.inst_args(inst));
+            ValueDef::Result(inst, _) if !std::mem::replace(&mut live.insts[inst], true) => {
+                pending.extend(dfg.inst_args(inst).iter().copied());
             }
-            ValueDef::Param(block, index) => pending.extend(
-                (incoming.edges[block].iter())
-                    .filter_map(|&start| incoming.arguments[start as usize + index].as_value()),
-            ),
+            // `value` may be an alias.
+            ValueDef::Param(block, index) if dfg.block_params(block)[index] != value => {
+                pending.push(dfg.block_params(block)[index]);
+            }
+            ValueDef::Param(block, index) => {
+                pending
+                    .extend((incoming.edges[block].iter()).filter_map(|&start| {
+                        incoming.arguments[start as usize + index].as_value()
+                    }));
+            }
             _ => {}
         }
     }
@@ -165,14 +175,14 @@ fn sweep(func: &mut Function, entry: Block, incoming: &Incoming, live: &Live) {
         let mut next = func.layout.first_inst(block);
         while let Some(inst) = next {
             next = func.layout.next_inst(inst);
-            if !live.insts.contains(inst) {
+            if !live.insts[inst] {
                 func.layout.remove_inst(inst);
             }
         }
         let mut params = func.dfg.block_params(block).iter();
         if block != entry && incoming.edges[block].is_empty() {
             func.layout.remove_block(block);
-        } else if params.any(|&param| !live.values.contains(param)) {
+        } else if params.any(|&param| !live.values[param]) {
             shrinking.insert(block);
         }
     }
@@ -191,7 +201,7 @@ fn sweep(func: &mut Function, entry: Block, incoming: &Incoming, live: &Live) {
             if shrinking.contains(target) {
                 let args = edge.args(&func.dfg.value_lists);
                 let pairs = args.zip(func.dfg.block_params(target));
-                kept.extend(pairs.filter_map(|(arg, &p)| live.values.contains(p).then_some(arg)));
+                kept.extend(pairs.filter_map(|(arg, &p)| live.values[p].then_some(arg)));
                 let (edges, pool) = edges_mut(&mut func.dfg, inst);
                 edges[index] = BlockCall::new(target, kept.drain(..), pool);
             }
@@ -200,7 +210,7 @@ fn sweep(func: &mut Function, entry: Block, incoming: &Incoming, live: &Live) {
     for block in blocks.into_iter().filter(|&b| shrinking.contains(b)) {
         let params = func.dfg.detach_block_params(block);
         for param in params.as_slice(&func.dfg.value_lists).to_vec() {
-            if live.values.contains(param) {
+            if live.values[param] {
                 func.dfg.attach_block_param(block, param);
             }
         }

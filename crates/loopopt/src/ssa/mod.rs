@@ -18,6 +18,7 @@ pub(crate) use structure::Structure;
 
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::{
     Block, BlockCall, DataFlowGraph, ExceptionTableItem, Function, Inst, InstructionData,
     JumpTableData, Value, ValueDef, ValueListPool,
@@ -38,6 +39,28 @@ pub(crate) fn edges_mut(
     let edges =
         dfg.insts[inst].branch_destination_mut(&mut dfg.jump_tables, &mut dfg.exception_tables);
     (edges, &mut dfg.value_lists)
+}
+
+/// What each edge into `block` passes for its parameter `index`, with the block that it leaves.
+/// There is no value where a `try_call` supplies the argument itself.
+pub(crate) fn arguments<'a>(
+    dfg: &'a DataFlowGraph,
+    cfg: &'a ControlFlowGraph,
+    block: Block,
+    index: usize,
+) -> impl Iterator<Item = (Block, Option<Value>)> + 'a {
+    let pool = &dfg.value_lists;
+    cfg.pred_iter(block).flat_map(move |pred| {
+        let entering = edges(dfg, pred.inst)
+            .iter()
+            .filter(move |edge| edge.block(pool) == block);
+        entering.map(move |edge| {
+            (
+                pred.block,
+                edge.args(pool).nth(index).and_then(|arg| arg.as_value()),
+            )
+        })
+    })
 }
 
 /// The values that the exception table of `inst` reads, besides the arguments on its edges.
@@ -68,7 +91,12 @@ pub(crate) fn is_light(func: &Function, blocks: &[Block], limit: usize) -> bool 
 
 /// The block that defines `value`, if the definition is in the layout.
 pub(crate) fn defining_block(func: &Function, value: Value) -> Option<Block> {
-    match func.dfg.value_def(value) {
+    block_of(func, func.dfg.value_def(value))
+}
+
+/// The block that holds `def`, if that is in the layout.
+pub(crate) fn block_of(func: &Function, def: ValueDef) -> Option<Block> {
+    match def {
         ValueDef::Result(inst, _) => func.layout.inst_block(inst),
         ValueDef::Param(block, _) => Some(block),
         ValueDef::Union(..) => None,

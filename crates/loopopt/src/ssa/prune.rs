@@ -7,82 +7,36 @@ use super::{edges, edges_mut, unshare_tables};
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::flowgraph::ControlFlowGraph;
-use cranelift_codegen::ir::{Function, Value};
+use cranelift_codegen::ir::{Block, Function, Value};
 use cranelift_codegen::packed_option::PackedOption;
 
 /// A function whose answer has not settled after this many sweeps keeps its parameters.
 const MAX_SWEEPS: usize = 12;
 
-pub(crate) fn prune_params(func: &mut Function, cfg: &ControlFlowGraph, domtree: &DominatorTree) {
-    let dfg = &func.dfg;
-    let blocks: Vec<_> = domtree
-        .cfg_rpo()
-        .copied()
-        .skip(1)
-        .filter(|&block| dfg.num_block_params(block) > 0)
-        .collect();
-    // The value that each parameter holds: itself if it is needed, and none before it is reached.
-    let mut holds = SecondaryMap::<Value, PackedOption<Value>>::new();
-    let mut is_param = cranelift_codegen::entity::EntitySet::new();
-    is_param.extend(
-        blocks
-            .iter()
-            .flat_map(|&block| dfg.block_params(block))
-            .copied(),
-    );
-    let mut incoming: Vec<Option<Value>> = Vec::new();
-    let settled = (0..MAX_SWEEPS).any(|_| {
-        let mut changed = false;
-        for &block in &blocks {
-            let params = dfg.block_params(block);
-            incoming.clear();
-            incoming.resize(params.len(), None);
-            for pred in cfg.pred_iter(block) {
-                let reachable = domtree.is_reachable(pred.block);
-                for call in edges(dfg, pred.inst)
-                    .iter()
-                    .filter(|call| reachable && call.block(&dfg.value_lists) == block)
-                {
-                    for ((arg, &param), so_far) in
-                        call.args(&dfg.value_lists).zip(params).zip(&mut incoming)
-                    {
-                        let arg = arg.as_value().map(|arg| dfg.resolve_aliases(arg));
-                        let held = arg.map_or(Some(param), |arg| {
-                            if is_param.contains(arg) {
-                                holds[arg].expand()
-                            } else {
-                                Some(arg)
-                            }
-                        });
-                        if arg != Some(param) && held.is_some() && *so_far != held {
-                            *so_far = if so_far.is_none() { held } else { Some(param) };
-                        }
-                    }
-                }
-            }
-            for (&param, &held) in params.iter().zip(&incoming) {
-                if holds[param].expand() != Some(param) && holds[param].expand() != held {
-                    (holds[param], changed) = (held.into(), true);
-                }
-            }
-        }
-        !changed
-    });
-    let replacement = |param| {
-        holds[param]
-            .expand()
-            .filter(|&held| settled && held != param)
+/// Prunes the parameters of `blocks`, which are reachable, and in the order of control flow.
+pub(crate) fn prune_params(
+    func: &mut Function,
+    cfg: &ControlFlowGraph,
+    domtree: &DominatorTree,
+    blocks: impl Iterator<Item = Block>,
+) {
+    let has_own = |&block: &Block| {
+        func.dfg.num_block_params(block) > 0 && Some(block) != func.layout.entry_block()
     };
-    if !is_param.keys().any(|param| replacement(param).is_some()) {
+    let blocks: Vec<Block> = blocks.filter(has_own).collect();
+    let Some(holds) = solve(func, cfg, domtree, &blocks) else {
         return;
-    }
-    unshare_tables(func);
+    };
+    let mut is_unshared = false;
     for block in blocks {
         for index in (0..func.dfg.num_block_params(block)).rev() {
             let param = func.dfg.block_params(block)[index];
-            let Some(held) = replacement(param) else {
+            let Some(held) = holds[param].expand().filter(|&held| held != param) else {
                 continue;
             };
+            if !std::mem::replace(&mut is_unshared, true) {
+                unshare_tables(func);
+            }
             for pred in cfg.pred_iter(block) {
                 let (calls, pool) = edges_mut(&mut func.dfg, pred.inst);
                 for call in calls {
@@ -95,4 +49,63 @@ pub(crate) fn prune_params(func: &mut Function, cfg: &ControlFlowGraph, domtree:
             func.dfg.change_to_alias(param, held);
         }
     }
+}
+
+/// The value that each parameter of `blocks` holds, which is itself if it is needed.
+fn solve(
+    func: &Function,
+    cfg: &ControlFlowGraph,
+    domtree: &DominatorTree,
+    blocks: &[Block],
+) -> Option<SecondaryMap<Value, PackedOption<Value>>> {
+    let dfg = &func.dfg;
+    let mut is_param = SecondaryMap::<Value, bool>::new();
+    let mut holds = SecondaryMap::<Value, PackedOption<Value>>::new();
+    is_param.resize(dfg.num_values());
+    holds.resize(dfg.num_values());
+    // The arguments of all edges, and for each parameter the first, the step and the end of its own.
+    let (mut args, mut open) = (Vec::new(), Vec::new());
+    for &block in blocks {
+        let (params, start) = (dfg.block_params(block), args.len());
+        for pred in cfg
+            .pred_iter(block)
+            .filter(|pred| domtree.is_reachable(pred.block))
+        {
+            for call in edges(dfg, pred.inst) {
+                if call.block(&dfg.value_lists) == block {
+                    let values = call.args(&dfg.value_lists).map(|arg| arg.as_value());
+                    args.extend(values.map(|arg| Some(dfg.resolve_aliases(arg?))));
+                }
+            }
+        }
+        for (index, &param) in params.iter().enumerate() {
+            is_param[param] = true;
+            open.push((param, start + index, params.len(), args.len()));
+        }
+    }
+    for _ in 0..MAX_SWEEPS {
+        let mut changed = false;
+        open.retain(|&(param, first, step, end)| {
+            let own = args[first..end].iter().step_by(step);
+            // A parameter that has not been reached yet holds nothing.
+            let mut values = own.filter_map(|&arg| match arg {
+                None => Some(param),
+                Some(arg) if arg == param => None,
+                Some(arg) if is_param[arg] => holds[arg].expand(),
+                arg => arg,
+            });
+            let first = values.next();
+            let held = if values.all(|value| Some(value) == first) {
+                first
+            } else {
+                Some(param)
+            };
+            changed |= std::mem::replace(&mut holds[param], held.into()).expand() != held;
+            held != Some(param)
+        });
+        if !changed {
+            return Some(holds);
+        }
+    }
+    None
 }

@@ -3,7 +3,7 @@
 //! An equal value will not do for one of these: equalities rest on branches, which a processor
 //! that speculates does not respect.
 
-use super::edges;
+use super::arguments;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::{Function, Opcode, Value, ValueDef};
@@ -30,9 +30,7 @@ pub(crate) fn guard_conditions(func: &Function, cfg: &ControlFlowGraph) -> Entit
                 }
             }
             ValueDef::Param(block, index) if is_flag => {
-                let all = cfg.pred_iter(block).flat_map(|pred| edges(dfg, pred.inst));
-                let entering = all.filter(|edge| edge.block(&dfg.value_lists) == block);
-                let args = entering.filter_map(|e| e.args(&dfg.value_lists).nth(index)?.as_value());
+                let args = arguments(dfg, cfg, block, index).filter_map(|(_, arg)| arg);
                 pending.extend(args.map(|arg| (arg, true)));
             }
             _ => {}

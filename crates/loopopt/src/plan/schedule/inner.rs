@@ -136,8 +136,11 @@ impl Scheduler<'_> {
         let (mut stream, mut past_exit) = (None, false);
         for item in &l.body[..last] {
             past_exit |= is_exit(item);
+            let is_unsafe = |item: &Item| match item {
+                Item::Load { access, .. } => !access.speculable,
+                _ => matches!(item, Item::Store { .. }),
+            };
             match item {
-                Item::Store { .. } => return Err(Reason::EarlyExit),
                 Item::Load { access, .. } if !access.speculable => {
                     let addr = self.form.affine(access.addr).ok_or(Reason::EarlyExit)?;
                     let stride = addr
@@ -152,6 +155,8 @@ impl Scheduler<'_> {
                     }
                     stream = Some((first, access.inst));
                 }
+                // A branch on which the lanes agree stays, with all that is in its arms.
+                _ if item.any(&is_unsafe) => return Err(Reason::EarlyExit),
                 _ => {}
             }
         }

@@ -46,6 +46,8 @@ pub(super) struct Lanes {
     /// The first lane has the last iteration, which suits streams that run downwards.
     reversed: bool,
     divergent: NodeSet,
+    /// What the items of the body define.
+    results: NodeSet,
     /// The next value of each phi that is not a reduction.
     nexts: FxHashMap<Node, Node>,
     /// The next value of each scan, with its phi.
@@ -129,8 +131,9 @@ impl Lanes {
             .zip(&carry.reductions)
             .filter(|(_, reduction)| reduction.is_none());
         let nexts: FxHashMap<_, _> = chained.map(|(phi, _)| (phi.node, phi.next)).collect();
-        let mut downwards = 0;
+        let (mut downwards, mut results) = (0, NodeSet::default());
         each_item(&l.body, &mut |item| {
+            item.each_result(&mut |result| _ = results.insert(result));
             let addr = item.access().and_then(|access| form.affine(access.addr));
             downwards -= addr
                 .and_then(|addr| addr.const_stride(&form.exprs, l.level))
@@ -150,6 +153,7 @@ impl Lanes {
                     .flatten()
                     .map(|r| r.operand),
             ),
+            results,
             nexts,
             scans: l
                 .phis
@@ -161,6 +165,10 @@ impl Lanes {
             floors: FxHashMap::default(),
             depth: 0,
         }
+    }
+
+    pub fn defines(&self, node: Node) -> bool {
+        self.results.contains(node)
     }
 
     /// Which of the instance's iterations `lane` has.
