@@ -1,15 +1,14 @@
-//! How much new code one function may get, and which plans are worth their share of it.
+//! How much new code one function may get, and how many plans may come to nothing.
 
 use crate::plan::Version;
 use crate::select::Grade;
 use crate::{Config, Effort, Reason, Transform};
 use cranelift_codegen::ir::Function;
 
-/// How many times faster a loop that is only [`Grade::Likely`] to be hot has to become.
-const LEAST_GAIN: f32 = 1.6;
-/// Once so many innermost loops have come to nothing, only [`Grade::Hot`] ones are tried. A nest
-/// that does so costs little, and its inner loops still have their chance.
+/// Once so many innermost loops have come to nothing, only [`Grade::Hot`] ones are tried.
 const MAX_MISSES: u32 = 3;
+/// The same for nests, whose inner loops still have their chance.
+const MAX_NEST_MISSES: u32 = 2;
 /// With fewer instructions left than this, plans are compact.
 const TIGHT: usize = 1500;
 /// With fewer than this, no plan would fit.
@@ -21,6 +20,7 @@ pub(crate) struct Budget {
     instructions: usize,
 
     misses: u32,
+    nest_misses: u32,
 }
 
 impl Budget {
@@ -36,6 +36,7 @@ impl Budget {
             instructions,
 
             misses: 0,
+            nest_misses: 0,
         }
     }
 
@@ -44,28 +45,28 @@ impl Budget {
         self.effort == Effort::Small || self.instructions < TIGHT
     }
 
-    /// Runs `plan` unless the budget is spent, and pays for the result if it is worth that.
+    /// Runs `plan` unless the budget is spent, and pays for the result.
     pub fn spend(
         &mut self,
         grade: Grade,
         is_innermost: bool,
         plan: impl FnOnce() -> Result<Vec<Version>, Reason>,
     ) -> Result<Vec<Version>, Reason> {
+        let (misses, most) = match is_innermost {
+            true => (&mut self.misses, MAX_MISSES),
+            false => (&mut self.nest_misses, MAX_NEST_MISSES),
+        };
         if self.instructions < SPENT {
             return Err(Reason::Growth);
-        } else if grade != Grade::Hot && self.misses >= MAX_MISSES {
+        } else if grade != Grade::Hot && *misses >= most {
             return Err(Reason::Minor);
         }
         let paid = plan().and_then(|versions| {
-            let gains = |version: &Version| version.gain.is_some_and(|gain| gain >= LEAST_GAIN);
-            if grade == Grade::Likely && !versions.iter().any(gains) {
-                return Err(Reason::Unprofitable);
-            }
             let size = versions.iter().map(|version| version.size).sum();
             self.instructions = self.instructions.checked_sub(size).ok_or(Reason::Growth)?;
             Ok(versions)
         });
-        self.misses += u32::from(paid.is_err() && is_innermost && grade != Grade::Hot);
+        *misses += u32::from(paid.is_err() && grade != Grade::Hot);
         paid
     }
 }

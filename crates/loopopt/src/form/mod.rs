@@ -81,6 +81,7 @@ pub(crate) struct Form {
     /// Every node but the results, with the hash of its definition.
     index: HashTable<(Node, u64)>,
     deepest: u32,
+    has_slots: bool,
 }
 
 impl Default for Form {
@@ -92,6 +93,7 @@ impl Default for Form {
             nodes: PrimaryMap::with_capacity(NODES),
             index: HashTable::with_capacity(NODES),
             deepest: 0,
+            has_slots: false,
         }
     }
 }
@@ -122,6 +124,11 @@ impl Form {
     /// The length of the longest chain of nodes.
     pub fn depth(&self) -> u32 {
         self.deepest
+    }
+
+    /// Whether any node is the address of a stack slot.
+    pub fn has_slots(&self) -> bool {
+        self.has_slots
     }
 
     /// The length of the longest chain of nodes under `node`.
@@ -184,6 +191,13 @@ impl Form {
         let mut depth = 0;
         self.each_operand_of(&def, &mut |n| depth = depth.max(self.nodes[n].depth + 1));
         self.deepest = self.deepest.max(depth);
+        self.has_slots |= matches!(
+            def,
+            Def::Op(Op {
+                imm: Imm::Slot(_),
+                ..
+            })
+        );
         let node = self.nodes.push(NodeData {
             def,
             ty,

@@ -179,16 +179,17 @@ impl Lifter<'_, '_> {
         self.pure(inst, 0, &args)
     }
 
-    /// A leaf for `value`, with the range that the code before the nest gives it.
+    /// A leaf for `value`. In a hot nest it has the range that the code before gives it.
     fn opaque(&mut self, value: Value) -> Node {
         let ty = self.cx.func.dfg.value_type(value);
         let node = self.nest.form.intern(Def::Outer(value), ty);
-        let Some(expr) = self.cx.scev.expr(value) else {
+        let expr = self.cx.guess.is_hot.then(|| self.cx.scev.expr(value));
+        let Some(expr) = expr.flatten() else {
             return node;
         };
         let mut scope = Scope::at(self.cx.loops.header(self.root));
         // Trip counts are dear, and tell most about the counters of the loops around.
-        if !self.cx.guess.is_hot || !self.cx.scev.exprs.has_iteration(expr) {
+        if !self.cx.scev.exprs.has_iteration(expr) {
             scope = scope.without_counts();
         }
         match self.cx.scev.signed_range(expr, &scope) {

@@ -24,20 +24,23 @@ impl Lifter<'_, '_> {
         let header = self.cx.loops.header(l);
         let params = self.cx.func.dfg.block_params(header);
         let mut found = vec![None; params.len()];
-        // A step may be a parameter that never changes, which only the first round shows.
-        for round in 0..2 {
-            for (index, &param) in params.iter().enumerate() {
-                if found[index].is_some() || round == 1 && found.iter().all(Option::is_none) {
+        let mut seen = Seen::with_capacity_and_hasher(24, Default::default());
+        // A parameter may follow from one that comes after it, which only the first round shows.
+        let mut end = params.len();
+        for _ in 0..2 {
+            for (index, &param) in params[..end].iter().enumerate() {
+                if found[index].is_some() {
                     continue;
                 }
                 let unknown = self.nest.form.result(self.cx.func.dfg.value_type(param), 0);
-                let mut seen: Seen = params.iter().copied().zip(found.iter().copied()).collect();
+                seen.clear();
+                seen.extend(params.iter().copied().zip(found.iter().copied()));
                 seen.insert(param, Some(unknown));
-                let Some(next) = self.on_all_edges(l, header, index, &mut seen, MAX_DEPTH) else {
-                    continue;
-                };
-                found[index] = self.recurrence(level, unknown, inits[index], next);
+                if let Some(next) = self.on_all_edges(l, header, index, &mut seen, MAX_DEPTH) {
+                    found[index] = self.recurrence(level, unknown, inits[index], next);
+                }
             }
+            end = found.iter().rposition(Option::is_some).unwrap_or(0);
         }
         found
     }

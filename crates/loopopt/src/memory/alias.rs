@@ -31,7 +31,7 @@ fn slot(form: &Form, addr: Node) -> Option<StackSlot> {
 pub(crate) fn origin(form: &Form, access: &Access) -> Origin {
     Origin {
         flags: access.flags,
-        slot: slot(form, access.addr),
+        slot: form.has_slots().then(|| slot(form, access.addr)).flatten(),
     }
 }
 

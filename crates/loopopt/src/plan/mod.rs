@@ -43,8 +43,6 @@ pub(crate) struct Version {
     most: i64,
     /// The estimate for one iteration of the root, or for all if they are unrolled.
     cycles: f32,
-    /// How many times faster than the original it is estimated to be, if it is a loop.
-    pub gain: Option<f32>,
     /// About how many instructions it adds.
     pub size: usize,
 }
@@ -227,7 +225,7 @@ fn sequence(cx: &mut Context, root: Loop, first: Options) -> Result<Vec<Version>
             );
             versions.push(second);
         }
-    } else if !reenters && cx.loops.children(root).is_empty() {
+    } else if !reenters && !cx.guess.is_marginal && cx.loops.children(root).is_empty() {
         // The original would run often where arrays overlap, and for the short counts of a nest.
         let may_be_short =
             cx.loops.parent(root).is_some() && !options.resumed && most > MAX_UNROLLED_ROOT as i64;

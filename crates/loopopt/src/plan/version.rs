@@ -20,6 +20,14 @@ const FEWEST_IN_NEST: i64 = 16;
 const MAX_UNROLLED_SIZE: u32 = 160;
 /// A fast loop has to take at most this share of the original's time.
 const PROFITABLE: f32 = 0.9;
+/// A loop that may not matter is given a fast loop only for one of these.
+const GREAT_GAINS: [Transform; 5] = [
+    Transform::Vectorize,
+    Transform::VectorizeOuter,
+    Transform::Jam,
+    Transform::RemoveChecks,
+    Transform::Divide,
+];
 
 /// What a fast loop is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -204,7 +212,6 @@ pub(super) fn version(
         fragile: nest.fragile || apart.tests > 0,
         most,
         cycles,
-        gain: original.map(|original| original.cycles / cycles),
     };
     Ok(Planned {
         version,
@@ -275,7 +282,11 @@ fn scheduled(
     let is_tiled = [Transform::VectorizeOuter, Transform::Jam]
         .into_iter()
         .any(|transform| best.draft.transforms.contains(transform));
+    let gains_much = GREAT_GAINS
+        .iter()
+        .any(|&transform| best.draft.transforms.contains(transform));
     match best.declined.iter().find(is_better_alone) {
+        _ if cx.guess.is_marginal && !gains_much => Err(Reason::Unprofitable),
         Some(&(_, reason)) if nest.is_nest() && !is_tiled => Err(reason),
         _ => Ok(best),
     }

@@ -56,9 +56,9 @@ pub(crate) fn streams(func: &Function, structure: &Structure, l: Loop) -> bool {
 pub(crate) enum Grade {
     /// It is numeric, or its function is a kernel.
     Hot,
-    /// It is regular, and runs many iterations.
+    /// It is regular, runs many iterations, and is deep or takes most of its function's time.
     Long,
-    /// Its function does little else.
+    /// Its count is large, or its function does little but run such loops.
     Likely,
 }
 
@@ -66,6 +66,8 @@ pub(crate) enum Grade {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Guess {
     pub is_hot: bool,
+    /// The evidence that it matters is weak.
+    pub is_marginal: bool,
     /// It has a constant count that is small enough to unroll.
     pub is_brief: bool,
     /// What it loads can end it.
@@ -148,6 +150,7 @@ impl Selection {
         let own = &self.owns[l];
         Guess {
             is_hot: self.grades[l] == Ok(Grade::Hot),
+            is_marginal: self.grades[l] == Ok(Grade::Likely),
             is_brief: matches!(own.trips, Some(Trips::About(trips)) if trips <= BRIEF),
             searches: own.searches,
         }

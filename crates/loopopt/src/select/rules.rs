@@ -17,12 +17,13 @@ const LONG: f32 = 256.0;
 /// Shares of a function's time.
 const ALL: f32 = 0.9;
 const MOST: f32 = 0.5;
-const SOME: f32 = 0.08;
+
 const LITTLE: f32 = 0.02;
 /// A loop with no other evidence than its share runs at least so many iterations, and holds at
-/// most so many instructions.
+/// most so many instructions and forks.
 const BRIEF: f32 = 16.0;
 const LIKELY_INSTRUCTIONS: u32 = 160;
+const LIKELY_FORKS: u32 = 4;
 /// A loop that moves by this much is widened by hand, and others beside it serve short lengths.
 const BLOCK: u64 = 16;
 /// The most instructions in a loop that data can end.
@@ -93,7 +94,9 @@ impl<'a> Evidence<'a> {
             return Err(Reason::Short);
         } else if !own.is_counted() && !own.checks && !is_search(subject, own, nest) {
             return Err(Reason::NoCountedExit);
-        } else if own.searches && own.instructions > SEARCH_INSTRUCTIONS {
+        } else if own.searches && own.instructions > SEARCH_INSTRUCTIONS
+            || own.matches && (!own.is_counted() || self.is_in_a_scan(subject))
+        {
             return Err(Reason::Short);
         }
         let kernel_share = if nest.irregular { MOST / 2.0 } else { LITTLE };
@@ -101,21 +104,32 @@ impl<'a> Evidence<'a> {
         if self.is_kernel && share >= kernel_share || is_all {
             Ok(Grade::Hot)
         } else if nest.is_plain() && (nest.iterations >= LONG || around == Some(Grade::Long)) {
-            let gains = share >= MOST || (share >= LITTLE || nest.height > 1) && subject.streams();
-            gains.then_some(Grade::Long).ok_or(Reason::Minor)
+            match share >= MOST {
+                true => Ok(Grade::Long),
+                false if (share >= LITTLE || nest.height > 1) && subject.streams() => {
+                    Ok(Grade::Likely)
+                }
+                false => Err(Reason::Minor),
+            }
         } else {
             let is_likely = self.is_likely(subject, own, nest) && subject.streams();
             is_likely.then_some(Grade::Likely).ok_or(Reason::Minor)
         }
     }
 
+    /// Whether the loop is inside one that does more than repeat it a fixed number of times.
+    fn is_in_a_scan(&self, subject: Subject) -> bool {
+        let parent = subject.structure.loops.parent(subject.l);
+        parent.is_some_and(|parent| !matches!(self.owns[parent].trips, Some(Trips::About(_))))
+    }
+
     /// Whether a small loop takes most of its function's time, alone or with others like it.
     fn is_likely(&self, subject: Subject, own: &Own, nest: &Nest) -> bool {
         let share = nest.weight / self.weight;
-        let is_small = nest.instructions <= LIKELY_INSTRUCTIONS && own.forks <= 1;
+        let is_small = nest.instructions <= LIKELY_INSTRUCTIONS && own.forks <= LIKELY_FORKS;
         let is_brief = nest.iterations < BRIEF && !own.searches;
         let alone = share >= MOST && own.is_counted() && nest.height == 1;
-        let together = share >= SOME
+        let together = share >= LITTLE
             && self.is_mostly_plain
             && nest.is_plain()
             && (nest.height > 1 || subject.least_step().is_none_or(|step| step < BLOCK));

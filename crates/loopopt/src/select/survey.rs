@@ -34,6 +34,8 @@ pub(super) struct Own {
     pub trips: Option<Trips>,
     /// Whether what it loads can end it.
     pub searches: bool,
+    /// Whether it compares two sequences, which mostly differ at once.
+    pub matches: bool,
 }
 
 impl Own {
@@ -151,6 +153,7 @@ impl Own {
         // A second count is a bounds check that returns an error, or the shorter of two arrays.
         self.exits += u32::from(trips == Trips::Data || !self.is_counted());
         self.searches |= trips == Trips::Data;
+        self.matches |= trips == Trips::Data && subject.stays_while_equal(branch);
         self.trips = Some(self.trips.map_or(trips, |other| other.min(trips)));
     }
 }

@@ -2,8 +2,9 @@
 //!
 //! Only the choice of loops rests on a guess, never a transform, so wrapping is ignored.
 
-use crate::ssa::{Structure, arguments, block_of, constant};
+use crate::ssa::{Structure, arguments, block_of, constant, defining_block};
 use clif_scev::Loop;
+use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value, ValueDef};
 use smallvec::{SmallVec, smallvec};
 
@@ -42,9 +43,6 @@ impl Subject<'_> {
         let &[test] = dfg.inst_args(branch) else {
             return Trips::Data;
         };
-        if self.is_erratic(test, &[]) {
-            return Trips::Data;
-        }
         let test = self.stem(test).0;
         let sides = match self.definition(test) {
             Some((Opcode::Icmp, &[a, b])) => [Some(a), Some(b)],
@@ -58,13 +56,42 @@ impl Subject<'_> {
                     Trips::About(start.abs_diff(bound) / step.unsigned_abs())
                 }
                 (None, Some(_)) if self.is_remainder(start) => Trips::Remainder,
+                (_, None) if self.is_erratic(bound?, &[]) => Trips::Data,
                 (Some(_), None) if self.is_remainder(bound?) => Trips::Remainder,
                 _ => Trips::Counted,
             })
         };
         guess(sides[0], sides[1])
             .or_else(|| guess(sides[1], sides[0]))
-            .unwrap_or(Trips::Counted)
+            .unwrap_or_else(|| match self.is_erratic(test, &[]) {
+                true => Trips::Data,
+                false => Trips::Counted,
+            })
+    }
+
+    /// Whether `branch` stays in the loop while two values that change in it are equal.
+    pub fn stays_while_equal(self, branch: Inst) -> bool {
+        let (dfg, loops) = (&self.func.dfg, &self.structure.loops);
+        let InstructionData::Brif { arg, blocks, .. } = dfg.insts[branch] else {
+            return false;
+        };
+        let test = dfg
+            .value_def(self.stem(arg).0)
+            .inst()
+            .map(|test| dfg.insts[test]);
+        let Some(InstructionData::IntCompare { cond, args, .. }) = test else {
+            return false;
+        };
+        let is_inside = |block| loops.contains(self.l, block);
+        let changes = |&value: &Value| {
+            constant(dfg, value).is_none()
+                && defining_block(self.func, value).is_some_and(is_inside)
+        };
+        let stays_if = match is_inside(blocks[0].block(&dfg.value_lists)) {
+            true => cond,
+            false => cond.complement(),
+        };
+        stays_if == IntCC::Equal && args.iter().all(changes)
     }
 
     /// The least constant by which a parameter of the header moves in each iteration.

@@ -17,6 +17,8 @@ use crate::{Loop, Scev};
 const MAX_SITES: usize = 48;
 /// How many of the nearest loops lend it their induction variables.
 const MAX_LOOPS: usize = 6;
+/// How many of the nearest loops that are over lend it the outcomes of their tests.
+const MAX_FINISHED: usize = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct SiteId(u32);
@@ -87,20 +89,29 @@ impl Scev<'_> {
             (Source::NoTrap(trap), Some(inst)) => layout.pp_cmp(trap, inst).is_lt(),
             _ => false,
         });
-        let (mut facts, mut loops) = (Vec::new(), SmallVec::new());
-        let (mut next, mut wants_finished) = (block.after_traps(passed), true);
+        let (mut facts, mut loops) = (Vec::with_capacity(MAX_SITES / 2), SmallVec::new());
+        let (mut next, mut finished) = (block.after_traps(passed), 0);
+        let forest = self.cx.loops;
+        let is_over = |l| !forest.contains(l, scope.block);
         for _ in 0..MAX_SITES {
             let Some(id) = next else {
                 break;
             };
-            let range = self.site_facts(id);
-            facts.extend_from_slice(&self.sites.facts[range]);
-            // Of the loops that are over, only the last is likely to have left a value in use.
-            if let Source::Header(l) = self.sites.sites[id].source
-                && loops.len() < MAX_LOOPS
-                && (self.cx.loops.contains(l, scope.block) || std::mem::take(&mut wants_finished))
-            {
-                loops.push(l);
+            match self.sites.sites[id].source {
+                Source::Header(l) => {
+                    // Of the loops that are over, only the last is likely to have left a value in use.
+                    if loops.len() < MAX_LOOPS && (!is_over(l) || finished == 0) {
+                        loops.push(l);
+                    }
+                    finished += usize::from(is_over(l));
+                }
+                Source::Edge(inst, _) | Source::NoTrap(inst) => {
+                    let home = || forest.innermost(layout.inst_block(inst)?);
+                    if finished < MAX_FINISHED || !home().is_some_and(is_over) {
+                        let range = self.site_facts(id);
+                        facts.extend_from_slice(&self.sites.facts[range]);
+                    }
+                }
             }
             next = self.sites.sites[id].above;
         }

@@ -7,9 +7,10 @@ use super::equal::terms;
 use super::rebuild::fraction;
 use super::verify::stores;
 use super::{Rebuild, Rolled, multiple};
-use crate::form::{Def, Form, Item, Level, Loop, Merge, Node, NodeSet, Phi, each_item};
+use crate::form::{Affine, Def, Form, Item, Level, Loop, Merge, Node, NodeSet, Phi, each_item};
 use cranelift_codegen::ir::Opcode;
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 /// The most phis in a loop that is rerolled.
 const MAX_PHIS: usize = 16;
@@ -67,7 +68,31 @@ impl Stream {
     }
 }
 
+/// Whether two accesses of `l` are a `copies`th of their stride apart. This builds nothing.
+fn may_repeat(form: &Form, l: &Loop, copies: i64) -> bool {
+    let mut addresses: SmallVec<[&Affine; 16]> = SmallVec::new();
+    each_item(&l.body, &mut |item| {
+        if let Some(Def::Affine(a)) = item.access().map(|access| form.def(access.addr)) {
+            addresses.push(a);
+        }
+    });
+    addresses.len() as i64 >= copies
+        && addresses
+            .iter()
+            .any(|a| match a.const_stride(&form.exprs, l.level) {
+                Some(0) => false,
+                Some(stride) => {
+                    stride % copies == 0
+                        && addresses
+                            .iter()
+                            .any(|b| b.distance(&form.exprs, a) == Some(stride / copies))
+                }
+                None => true,
+            })
+}
+
 pub(super) fn guess(form: &mut Form, l: &Loop, copies: i64) -> Option<Guess> {
+    may_repeat(form, l, copies).then_some(())?;
     let [mut loaded, mut stored] = [(); 2].map(|()| Stream {
         level: l.level,
         copies,
