@@ -4,7 +4,7 @@ use cranelift_codegen::ir::{Block, Function, GlobalValue, Inst, MemFlags, Value}
 
 /// How many bytes from a base pointer on can be read and written without a fault.
 ///
-/// The answer has to hold until the next call.
+/// The answer has to hold from each entry to a loop that uses the pointer until the next call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Extent {
     /// A fixed number of bytes.
@@ -27,6 +27,41 @@ pub enum Extent {
 /// Facts that the function does not state. Each default knows nothing, which is always safe.
 ///
 /// The pass trusts these answers: a wrong one can make it miscompile.
+///
+/// ```
+/// use clif_loopopt::Embedder;
+/// use cranelift_codegen::ir::{Function, Inst};
+///
+/// /// A JIT without a fault handler, whose front end leaves the flags of accesses as they are.
+/// struct NoFaults;
+///
+/// impl Embedder for NoFaults {
+///     fn never_faults(&self, _: &Function, _: Inst) -> bool {
+///         true
+///     }
+/// }
+///
+/// let isa = cranelift_codegen::isa::lookup_by_name("aarch64")?;
+/// let isa = isa.finish(cranelift_codegen::settings::Flags::new(cranelift_codegen::settings::builder()))?;
+/// let mut func = cranelift_reader::parse_functions(
+///     "function %fill(i64, i64, i8) {
+///     block0(v0: i64, v1: i64, v2: i8):
+///         jump block1(v0)
+///     block1(v3: i64):
+///         store v2, v3
+///         v4 = iconst.i64 1
+///         v5 = iadd v3, v4
+///         v6 = icmp ult v5, v1
+///         brif v6, block1(v5), block2
+///     block2:
+///         return
+///     }",
+/// )?
+/// .remove(0);
+/// let remarks = clif_loopopt::optimize_with(&mut func, &*isa, &Default::default(), &NoFaults);
+/// assert!(remarks[0].to_string().contains("vectorize in"));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub trait Embedder {
     /// The bytes at the address of `symbol`, if they are final and read-only.
     fn constant_data(&self, _func: &Function, _symbol: GlobalValue) -> Option<&[u8]> {
@@ -51,7 +86,7 @@ pub trait Embedder {
     }
 
     /// Whether this load or store must never be removed, merged, widened or reordered.
-    /// Memory that other threads write without atomics counts.
+    /// Memory that other threads write without atomics counts. Its loop gets no fast loop.
     fn is_volatile(&self, _func: &Function, _access: Inst) -> bool {
         false
     }

@@ -1,9 +1,15 @@
 //! Loop optimisation for Cranelift IR.
+//!
+//! Call [`optimize`] on a function before Cranelift compiles it at `opt_level=speed`. It removes
+//! checks from loops, and strength-reduces, unrolls, vectorises and jams them. Results, traps and
+//! memory stay as they were.
+//!
+//! A [`Config`] sets the [`Effort`] and switches [`Transform`]s off. An [`Embedder`] supplies the
+//! facts that the function does not state. Each [`Remark`] says what became of a loop, or why not.
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
-mod budget;
 mod canonical;
 mod closed_form;
 mod config;
@@ -13,6 +19,7 @@ mod expand;
 mod fast_loops;
 mod form;
 mod guard;
+mod job;
 mod lift;
 mod memory;
 mod plan;
@@ -23,6 +30,7 @@ mod rewrite;
 mod select;
 mod share;
 mod simplify;
+mod spare;
 mod ssa;
 mod target;
 #[cfg(test)]
@@ -35,8 +43,11 @@ pub use simplify::simplify;
 
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::TargetIsa;
+use job::Job;
 
 /// Optimises the loops of `func` for `isa`, and says what was done to each.
+///
+/// `func` must pass Cranelift's verifier.
 ///
 /// ```
 /// use clif_loopopt::{Config, Outcome, optimize};
@@ -90,62 +101,27 @@ pub fn optimize_traced(
     embedder: &dyn Embedder,
     trace: &mut dyn FnMut(&str, &Function),
 ) -> Vec<Remark> {
-    let mut remarks = Vec::new();
-    if !select::branches_back(func) {
-        return remarks;
-    }
-    let mut structure = ssa::Structure::new(func);
-    if structure.loops.is_empty() {
-        return remarks;
-    }
-    let effort = config.effort_at(isa.flags().opt_level());
-    let beyond_limit = select::beyond_limit(&structure, config.max_loops);
-    let select = |func: &Function, structure: &ssa::Structure| {
-        select::Selection::new(func, structure, effort, &beyond_limit, embedder)
+    let Some(mut job) = Job::new(func, isa, config, embedder, trace) else {
+        return Vec::new();
     };
-    let native = isa.endianness();
-    let respelled = canonical::respell(
-        func,
-        &mut structure,
-        &select,
-        native,
-        config,
-        embedder,
-        trace,
-    );
-    let prepared = prepare::prepare(
-        func,
-        &mut structure,
-        &select,
-        config,
-        embedder,
-        &mut remarks,
-        trace,
-    );
-    let blocks = func.dfg.num_blocks();
-    let has_fast_loops = config.allows(Transform::FastLoop)
-        && fast_loops::run(
-            func,
-            &structure,
-            &prepared,
-            isa,
-            config,
-            embedder,
-            &mut remarks,
-        );
+    let respelled = canonical::respell(&mut job);
+    let settled = prepare::prepare(&mut job);
+    let blocks = job.func.dfg.num_blocks();
+    let has_fast_loops = config.allows(Transform::FastLoop) && fast_loops::run(&mut job, &settled);
     if has_fast_loops {
-        trace("fast-loop", func);
+        (job.trace)("fast-loop", job.func);
     }
-    if respelled.finish(func, &mut remarks) || has_fast_loops {
-        ssa::clean(func);
+    if respelled.finish(job.func, &mut job.remarks) || has_fast_loops {
+        ssa::clean(job.func);
         // This takes a second analysis, and saves a few instructions for each entry to a nest.
-        if has_fast_loops && effort == Effort::Full && config.allows(Transform::Simplify) {
-            simplify::simplify_output(func, &|func, header| {
+        if has_fast_loops && job.effort == Effort::Full && config.allows(Transform::Simplify) {
+            simplify::simplify_output(job.func, &|func, header| {
                 let is_original = (header.as_u32() as usize) < blocks;
-                is_original && (beyond_limit.contains(header) || embedder.skips_loop(func, header))
+                is_original
+                    && (job.beyond_limit.contains(header) || embedder.skips_loop(func, header))
             });
         }
-        trace("clean", func);
+        (job.trace)("clean", job.func);
     }
-    remarks
+    job.remarks
 }

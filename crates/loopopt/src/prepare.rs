@@ -1,42 +1,27 @@
 //! The stages ahead of the fast loop: closed forms, then the simplifier.
 
 use crate::closed_form::close_forms;
-use crate::select::Selection;
+use crate::job::Job;
 use crate::simplify::simplify_loops;
-use crate::ssa::Structure;
-use crate::{Config, Embedder, Outcome, Remark, Transform};
+use crate::{Outcome, Transform};
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{Block, Function};
+use cranelift_codegen::ir::Block;
 
 /// Deleting a loop can make those around it, inside it or after it deletable.
 const MAX_ROUNDS: usize = 4;
 
-/// What the stages leave to the next.
-pub(crate) struct Prepared {
-    pub selection: Selection,
-    /// The headers of the loops that no longer iterate unless an assumption fails, and so are not
-    /// worth a fast loop.
-    pub settled: EntitySet<Block>,
-}
-
-/// Runs the stages, and keeps `structure` true of `func`. They share one analysis unless one of them
-/// changes something.
-pub(crate) fn prepare(
-    func: &mut Function,
-    structure: &mut Structure,
-    select: &dyn Fn(&Function, &Structure) -> Selection,
-    config: &Config,
-    embedder: &dyn Embedder,
-    remarks: &mut Vec<Remark>,
-    trace: &mut dyn FnMut(&str, &Function),
-) -> Prepared {
-    let mut selection = select(func, structure);
-    let mut settled = EntitySet::new();
+/// Runs the stages, which share one analysis unless one of them changes something.
+///
+/// Gives the headers of the loops that no longer iterate unless an assumption fails, and so are
+/// not worth a fast loop.
+pub(crate) fn prepare(job: &mut Job) -> EntitySet<Block> {
+    let (config, embedder, mut settled) = (job.config, job.embedder, EntitySet::new());
     for round in 0..=MAX_ROUNDS {
-        if structure.loops.is_empty() {
+        if job.structure.loops.is_empty() {
             break;
         }
-        let mut scev = structure.scev(func);
+        let selection = job.selection();
+        let (mut scev, remarks) = (job.structure.scev(job.func), &mut job.remarks);
         let mut changed = None;
         if round < MAX_ROUNDS {
             // This round declines them again, if they still stand.
@@ -55,14 +40,12 @@ pub(crate) fn prepare(
             changed = simplify_loops(&mut scev, &selection, remarks);
         }
         if let Some(changed) = changed {
-            *func = changed;
-            trace(if is_last { "simplify" } else { "closed-form" }, func);
-            *structure = Structure::new(func);
-            selection = select(func, structure);
+            *job.func = changed;
+            job.changed(if is_last { "simplify" } else { "closed-form" });
         }
         if is_last {
             break;
         }
     }
-    Prepared { selection, settled }
+    settled
 }

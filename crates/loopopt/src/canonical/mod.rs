@@ -6,10 +6,9 @@ mod reaching;
 mod slots;
 mod tables;
 
-use crate::select::Selection;
-use crate::ssa::Structure;
-use crate::{Config, Embedder, Remark, Transform};
-use cranelift_codegen::ir::{Endianness, Function};
+use crate::job::Job;
+use crate::{Remark, Transform};
+use cranelift_codegen::ir::Function;
 use tables::SplitTables;
 
 /// What the stage leaves to do once the fast loops stand.
@@ -19,27 +18,13 @@ pub(crate) struct Respelled {
     tables: SplitTables,
 }
 
-/// Runs the stage, and keeps `structure` true of `func`.
-pub(crate) fn respell(
-    func: &mut Function,
-    structure: &mut Structure,
-    select: &dyn Fn(&Function, &Structure) -> Selection,
-    native: Endianness,
-    config: &Config,
-    embedder: &dyn Embedder,
-    trace: &mut dyn FnMut(&str, &Function),
-) -> Respelled {
-    let mut done = Respelled::default();
-    if config.allows(Transform::ForwardSlots)
-        && slots::forward_slots(func, structure, select, native, embedder, &mut done.remarks)
-    {
-        trace(Transform::ForwardSlots.name(), func);
+pub(crate) fn respell(job: &mut Job) -> Respelled {
+    let (config, mut done) = (job.config, Respelled::default());
+    if config.allows(Transform::ForwardSlots) {
+        done.remarks = slots::forward_slots(job);
     }
     if config.allows(Transform::FastLoop) && config.allows(Transform::SplitTables) {
-        done.tables = tables::split_tables(func, structure, select, config.effort);
-        if !done.tables.is_empty() {
-            trace(Transform::SplitTables.name(), func);
-        }
+        done.tables = tables::split_tables(job);
     }
     done
 }

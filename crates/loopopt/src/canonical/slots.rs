@@ -11,6 +11,7 @@
 use super::fields::{Access, Field, fields};
 use super::polls::polling_loops;
 use super::reaching::{Reaching, Source, Wiring};
+use crate::job::Job;
 use crate::lift::narrow_access;
 use crate::select::Selection;
 use crate::ssa::{MAX_PARAMS, Structure, clean, edges_mut, unshare_tables};
@@ -29,35 +30,30 @@ const MAX_ROUNDS: usize = 3;
 /// What happened to the variables of each loop, by header: `Ok` if any became a value.
 type Verdicts = SecondaryMap<Block, Option<Result<(), Reason>>>;
 
-/// Runs the transform, keeps `structure` true of `func`, and says whether it changed anything.
-pub(super) fn forward_slots(
-    func: &mut Function,
-    structure: &mut Structure,
-    select: &dyn Fn(&Function, &Structure) -> Selection,
-    native: Endianness,
-    embedder: &dyn Embedder,
-    remarks: &mut Vec<Remark>,
-) -> bool {
-    if func.sized_stack_slots.is_empty() {
-        return false;
+/// Runs the transform, and gives its remarks.
+pub(super) fn forward_slots(job: &mut Job) -> Vec<Remark> {
+    if job.func.sized_stack_slots.is_empty() {
+        return Vec::new();
     }
-    let (mut verdicts, mut changed) = (Verdicts::new(), false);
-    let header_remarks = Vec::from_iter(structure.loops.loops().map(|l| {
-        let header = structure.loops.header(l);
+    let (native, embedder, mut verdicts) = (job.isa.endianness(), job.embedder, Verdicts::new());
+    let loops = &job.structure.loops;
+    let header_remarks = Vec::from_iter(loops.loops().map(|l| {
+        let header = loops.header(l);
         let outcome = Outcome::Applied {
             transforms: [Transform::ForwardSlots].into_iter().collect(),
             block: header,
             levels: Vec::new(),
         };
-        Remark::new(func, header, outcome)
+        Remark::new(job.func, header, outcome)
     }));
     for _ in 0..MAX_ROUNDS {
-        let fields = fields(func, structure, native, embedder);
+        let structure = &job.structure;
+        let fields = fields(job.func, structure, native, embedder);
         if fields.is_empty() {
             break;
         }
         // A labelled value may be an address, a load, or alive only because it is stored.
-        if func.dfg.values_labels.iter().flatten().next().is_some() {
+        if job.func.dfg.values_labels.iter().flatten().next().is_some() {
             for access in fields.iter().flat_map(|field| &field.accesses) {
                 note(
                     &mut verdicts,
@@ -68,28 +64,26 @@ pub(super) fn forward_slots(
             }
             break;
         }
-        let selection = select(func, structure);
+        let selection = job.selection();
         let round = Round {
             structure,
             selection: &selection,
             native,
         };
-        if !round.run(func, &fields, embedder, &mut verdicts) {
+        if !round.run(job.func, &fields, embedder, &mut verdicts) {
             break;
         }
         // This also drops the unreachable blocks, which pass no arguments to the new parameters.
-        clean(func);
-        *structure = Structure::new(func);
-        changed = true;
+        clean(job.func);
+        job.changed(Transform::ForwardSlots.name());
     }
-    remarks.extend(header_remarks.into_iter().filter_map(|mut remark| {
+    Vec::from_iter(header_remarks.into_iter().filter_map(|mut remark| {
         if let Err(reason) = verdicts[remark.header]? {
             let transform = Transform::ForwardSlots;
             remark.outcome = Outcome::Declined { transform, reason };
         }
         Some(remark)
-    }));
-    changed
+    }))
 }
 
 struct Round<'a> {

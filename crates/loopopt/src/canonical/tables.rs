@@ -6,9 +6,10 @@
 //!
 //! Afterwards the original loop gets its table back, so only fast loops keep the comparisons.
 
+use crate::job::Job;
 use crate::lift::{is_failure, is_supported};
-use crate::select::{Selection, streams};
-use crate::ssa::{Structure, constant, defining_block, is_pure};
+use crate::select::streams;
+use crate::ssa::{constant, defining_block, is_pure};
 use crate::{Effort, Outcome, Remark, Transform};
 use clif_scev::{Loop, LoopForest};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
@@ -51,13 +52,9 @@ pub(super) struct SplitTables {
     headers: EntitySet<Block>,
 }
 
-/// Splits the tables in loops that may get a fast loop, and keeps `structure` true of `func`.
-pub(super) fn split_tables(
-    func: &mut Function,
-    structure: &mut Structure,
-    select: &dyn Fn(&Function, &Structure) -> Selection,
-    effort: Option<Effort>,
-) -> SplitTables {
+/// Splits the tables in loops that may get a fast loop.
+pub(super) fn split_tables(job: &mut Job) -> SplitTables {
+    let (func, structure) = (&*job.func, &job.structure);
     let (loops, mut tables) = (&structure.loops, SplitTables::default());
     if func.dfg.jump_tables.is_empty() {
         return tables;
@@ -65,9 +62,9 @@ pub(super) fn split_tables(
     let blocks = loops.all_blocks().iter();
     let mut found = Vec::from_iter(blocks.filter_map(|&block| small_table(func, loops, block)));
     // With scattered accesses the fast loop would be scalar, and gain little for its compile time.
-    found.retain(|&(l, ..)| effort == Some(Effort::Full) || streams(func, structure, l));
+    found.retain(|&(l, ..)| job.effort == Effort::Full || streams(func, structure, l));
     if !found.is_empty() {
-        let selection = select(func, structure);
+        let selection = job.selection();
         found.retain(|&(l, ..)| selection.grade(l).is_ok());
     }
     for (l, root, ways) in found {
@@ -77,10 +74,10 @@ pub(super) fn split_tables(
                 break;
             }
         }
-        tables.splits.push(split(func, root, &ways));
+        tables.splits.push(split(job.func, root, &ways));
     }
     if !tables.is_empty() {
-        *structure = Structure::new(func);
+        job.changed(Transform::SplitTables.name());
     }
     tables
 }

@@ -19,6 +19,7 @@ pub(crate) use op::{Args, Imm, Op};
 pub(crate) use range::Range;
 pub(crate) use walk::{NodeSet, each_item};
 
+use crate::spare::{self, Spares};
 use clif_scev::{Expr, Exprs, Kind};
 use cranelift_codegen::entity::{PrimaryMap, entity_impl};
 use cranelift_codegen::ir::{Opcode, Type, Value};
@@ -26,6 +27,7 @@ use cranelift_codegen::packed_option::PackedOption;
 use hashbrown::HashTable;
 use rustc_hash::FxBuildHasher;
 use std::hash::BuildHasher;
+use std::mem::take;
 
 /// A value of the form.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -84,16 +86,42 @@ pub(crate) struct Form {
     has_slots: bool,
 }
 
+/// A form with more nodes than this does not leave its buffers to the next.
+const MAX_SPARE_NODES: usize = 2048;
+
+type Buffers = (Exprs, PrimaryMap<Node, NodeData>, HashTable<(Node, u64)>);
+
+thread_local! {
+static SPARES: Spares<Buffers> = Spares::default();
+}
+
 impl Default for Form {
     fn default() -> Form {
-        // Even the smallest loop comes to about this many, and growing to it takes longer.
-        const NODES: usize = 224;
+        let (exprs, nodes, index) = spare::take(&SPARES).unwrap_or_default();
         Form {
-            exprs: Exprs::with_capacity(NODES),
-            nodes: PrimaryMap::with_capacity(NODES),
-            index: HashTable::with_capacity(NODES),
+            exprs,
+            nodes,
+            index,
             deepest: 0,
             has_slots: false,
+        }
+    }
+}
+
+impl Drop for Form {
+    fn drop(&mut self) {
+        if self.len() <= MAX_SPARE_NODES {
+            self.exprs.clear();
+            self.nodes.clear();
+            self.index.clear();
+            spare::keep(
+                &SPARES,
+                (
+                    take(&mut self.exprs),
+                    take(&mut self.nodes),
+                    take(&mut self.index),
+                ),
+            );
         }
     }
 }

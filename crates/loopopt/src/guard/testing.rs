@@ -42,7 +42,6 @@ pub(crate) fn access(id: u32, addr: Node, bytes: i64) -> Access {
         flags: MemFlagsData::new(),
         faults: false,
         speculable: false,
-        volatile: false,
         spectre: None,
     }
 }

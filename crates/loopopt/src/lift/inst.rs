@@ -1,5 +1,6 @@
 //! Lifts the instructions that do not branch.
 
+use super::inclusive::settled_step;
 use super::paths::inst_size;
 use super::{Lifter, MAX_CHAIN, MAX_INSTRUCTIONS};
 use crate::form::{Affine, Args, Def, Imm, Item, Level, Node, Op, is_word};
@@ -32,6 +33,11 @@ impl Lifter<'_, '_> {
         let (opcode, ty) = (data.opcode(), dfg.value_type(*results.get(nth)?));
         if let InstructionData::UnaryImm { imm, .. } = data {
             return Some(form.int(ty, imm.bits()));
+        }
+        if opcode == Opcode::Iadd
+            && let Some(step) = settled_step(self.cx, inst)
+        {
+            return Some(form.binary_imm(opcode, args[0], step));
         }
         if let Some((plain, _)) = checked_arithmetic(opcode)
             && nth == 0

@@ -12,6 +12,7 @@ mod divide;
 mod entry;
 mod extent;
 mod hoist;
+mod inclusive;
 mod induction;
 mod inst;
 mod level;
@@ -32,7 +33,7 @@ pub(crate) use split::Splits;
 use crate::form::{Access, Form, Item, Level, Levels, Node};
 use crate::guard::Guard;
 use crate::rewrite::reroll::reroll;
-use crate::select::Guess;
+use crate::select::{Guess, Selection};
 use crate::target::Target;
 use crate::{Config, Embedder, Reason, Transform, Transforms};
 use clif_scev::{Expr, Loop, LoopForest, Scev};
@@ -54,6 +55,7 @@ pub(crate) struct Context<'a> {
     pub loops: &'a LoopForest,
     pub scev: Scev<'a>,
     pub paths: &'a Paths,
+    pub selection: &'a Selection,
     pub slots: SlotContents,
     pub embedder: &'a dyn Embedder,
     pub target: &'a Target,
@@ -67,6 +69,8 @@ pub(crate) struct Context<'a> {
 impl Context<'_> {
     /// How often the header of `l` runs, at most, if one of its exits has a constant count.
     pub fn constant_trips(&mut self, l: Loop) -> Option<u64> {
+        // The analysis is dear.
+        (self.guess.is_hot || self.selection.guess(l).is_brief).then_some(())?;
         self.scev.max_backedges(l)?.checked_add(1)
     }
 }

@@ -1,12 +1,14 @@
 //! Estimates the cycles that a form takes. Only the order of two estimates means anything.
 
-use crate::form::{Def, Form, Item, Level, Loop, Node, NodeSet, each_item};
+use crate::form::{Affine, Def, Form, Item, Level, Loop, Node, NodeSet, Spectre, each_item};
 use crate::target::Target;
 use cranelift_codegen::ir::Opcode;
 use rustc_hash::FxHashMap;
 
 /// Instructions that start in one cycle.
 const ISSUE_WIDTH: f32 = 4.0;
+/// The instructions of a Spectre guard: the pointer, the comparison and the select.
+const SPECTRE_GUARD: u32 = 3;
 /// What a loop is taken to run when its count is not a constant.
 const USUAL_COUNT: f32 = 128.0;
 
@@ -79,6 +81,7 @@ pub(super) fn straight_work(
 ) -> Work {
     let (mut work, mut seen) = (Work::default(), NodeSet::default());
     let mut roots: Vec<Node> = extra.collect();
+    let mut guarded: Vec<&Affine> = Vec::new();
     each_own(items, &mut |item| {
         work.instructions += match item {
             Item::Trap { op, .. } => target.scalar_cost(op.opcode),
@@ -90,6 +93,19 @@ pub(super) fn straight_work(
             // What an exit passes is computed only when it is taken.
             Item::Exit { cond, .. } => roots.push(*cond),
             _ => item.each_input(&mut |node| roots.push(node)),
+        }
+        // One Spectre guard serves the accesses that are near each other.
+        if let Some(spectre) = item.access().and_then(|access| access.spectre)
+            && let Def::Affine(index) = form.def(spectre.index)
+            && !index.is_invariant()
+            && !guarded.iter().any(|other| {
+                index
+                    .distance(&form.exprs, other)
+                    .is_some_and(|d| (d * spectre.scale).abs() < Spectre::REACH)
+            })
+        {
+            guarded.push(index);
+            work.instructions += SPECTRE_GUARD;
         }
         // An affine address is free.
         if let Some(access) = item

@@ -7,9 +7,9 @@ mod version;
 
 use crate::form::{Form, Item, Node};
 use crate::lift::{Context, Options, Splits};
-use crate::{Reason, Shape, Transform, Transforms};
+use crate::{Outcome, Reason, Shape, Transform, Transforms};
 use clif_scev::Loop;
-use cranelift_codegen::ir::Value;
+use cranelift_codegen::ir::{Block, Value};
 use version::{Planned, Role, version};
 
 /// A loop of at most this many iterations may be replaced by them.
@@ -45,6 +45,28 @@ pub(crate) struct Version {
     cycles: f32,
     /// About how many instructions it adds.
     pub size: usize,
+}
+
+impl Version {
+    /// What there is to say of it, once it stands at `block`.
+    pub fn outcomes(self, block: Block) -> impl Iterator<Item = Outcome> {
+        let Version {
+            transforms,
+            levels,
+            declined,
+            ..
+        } = self;
+        let missed = declined
+            .into_iter()
+            .filter(move |missed| !transforms.contains(missed.0));
+        let missed = missed.map(|(transform, reason)| Outcome::Declined { transform, reason });
+        std::iter::once(Outcome::Applied {
+            transforms,
+            block,
+            levels,
+        })
+        .chain(missed)
+    }
 }
 
 /// The fast loops for the nest at `root`, in the order in which they run.

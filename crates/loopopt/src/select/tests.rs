@@ -219,6 +219,60 @@ fn a_copy_in_a_large_loop_that_data_steers_is_short() {
 }
 
 #[test]
+fn each_loop_of_a_driver_that_calls_is_planned() {
+    let (mut program, mut headers) = (Program::new(), Vec::new());
+    program.count(LENGTH, |p, _| {
+        for _ in 0..20 {
+            p.work(1);
+            headers.push(p.add_arrays(LENGTH));
+        }
+    });
+    let plans = program.outcomes("speed", &Config::default(), &headers);
+    assert!(
+        plans
+            .iter()
+            .all(|plan| plan.as_ref().is_ok_and(|plan| plan[0].lanes == 4))
+    );
+}
+
+#[test]
+fn a_loop_that_may_not_matter_gets_no_scalar_fast_loop() {
+    let with_calls = |calls| {
+        let mut program = Program::new();
+        program.work(calls);
+        let header = program.count(LENGTH, |p, i| {
+            let [a, b] = [1, 2].map(|array| p.load("i32", array, i));
+            let rotated = p.value(format!("rotl {a}, {b}"));
+            p.store(&rotated, i);
+        });
+        program
+            .plan(&Config::default(), header)
+            .map(|plan| plan[0].lanes)
+    };
+    assert_eq!([0, 1].map(with_calls), [Ok(1), Err(Reason::Unprofitable)]);
+}
+
+#[test]
+fn a_call_for_more_fuel_does_not_count() {
+    let with_test = |test: &str| {
+        let mut program = Program::new();
+        program.work(200);
+        let header = program.count(LENGTH, |p, i| {
+            let (zero, fuel) = (p.int(0), p.value(format!("isub {i}, v2")));
+            let is_spent = p.value(format!("icmp {test} {fuel}, {zero}"));
+            p.line(format!("brif {is_spent}, block100, block101\nblock100:"));
+            p.work(1);
+            p.line("jump block101\nblock101:".into());
+            let x = p.load("f32", 1, i);
+            let square = p.value(format!("fmul {x}, {x}"));
+            p.store(&square, i);
+        });
+        program.plan(&Config::default(), header).map(drop)
+    };
+    assert_eq!(["sge", "eq"].map(with_test), [Ok(()), Err(Reason::Minor)]);
+}
+
+#[test]
 fn a_remainder_is_short() {
     let masked = |mask| {
         let mut program = Program::new();

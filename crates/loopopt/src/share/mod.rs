@@ -136,6 +136,7 @@ impl Group<'_> {
             cfg,
             domtree,
             loops,
+            ..
         } = structure;
         let (first, header) = (loops.header(self.first.l), loops.header(l));
         if self.above.is_none() && domtree.block_dominates(first, header) {

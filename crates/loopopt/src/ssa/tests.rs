@@ -29,7 +29,8 @@ fn random_function(rng: &mut fastrand::Rng) -> Function {
         writeln!(text, "v{alias} -> v{sum}\ntrapz v{b}, user1\n{end}").unwrap();
     }
     let mut func = parse(&(text + "}"));
-    let Structure { domtree, .. } = Structure::new(&func);
+    let structure = Structure::new(&func);
+    let Structure { domtree, .. } = &structure;
     for block in func.layout.blocks().collect::<Vec<_>>() {
         let above: Vec<_> = std::iter::successors(domtree.idom(block), |&b| domtree.idom(b))
             .flat_map(|b| [0, 100, 200].map(|base| Value::from_u32(base + b.as_u32())))
@@ -68,15 +69,17 @@ fn closes_random_control_flow() {
     for seed in 0..2000 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let before = random_function(&mut rng);
+        let structure = Structure::new(&before);
         let Structure {
             cfg,
             domtree,
             loops,
-        } = Structure::new(&before);
+            ..
+        } = &structure;
         let mask = rng.u32(..) | rng.u32(..);
         let wanted = |l: Loop| mask >> loops.header(l).as_u32() & 1 != 0;
         let mut func = before.clone();
-        let closed = close_loops(&mut func, &cfg, &domtree, &loops, &wanted);
+        let closed = close_loops(&mut func, cfg, domtree, loops, &wanted);
         verify(&func);
         added += func.dfg.num_values() - before.dfg.num_values();
 
@@ -90,7 +93,7 @@ fn closes_random_control_flow() {
                 for (&new, &old) in
                     (func.dfg.inst_args(inst).iter()).zip(before.dfg.inst_args(inst))
                 {
-                    let origin = origin(&func, &cfg, before.dfg.num_values(), new);
+                    let origin = origin(&func, cfg, before.dfg.num_values(), new);
                     assert_eq!(origin, before.dfg.resolve_aliases(old));
                 }
             }
@@ -128,12 +131,14 @@ fn closing_keeps_labels_and_splits_shared_tables() {
     let label = (Value::from_u32(1), ValueLabelAssignments::Starts(vec![]));
     func.dfg.values_labels = Some([label].into());
 
+    let structure = Structure::new(&func);
     let Structure {
         cfg,
         domtree,
         loops,
-    } = Structure::new(&func);
-    let closed = close_loops(&mut func, &cfg, &domtree, &loops, &|_| true);
+        ..
+    } = &structure;
+    let closed = close_loops(&mut func, cfg, domtree, loops, &|_| true);
     verify(&func);
     let param = func.dfg.block_params(Block::from_u32(4))[0];
     assert_eq!(func.dfg.value_type(param), types::I32);
@@ -160,12 +165,14 @@ fn closing_gives_up_on_a_quadratic_result() {
     writeln!(text, "block{count}:").unwrap();
     (1..count).for_each(|b| writeln!(text, "trapz v{b}, user1").unwrap());
     let mut func = parse(&(text + "return\n}"));
+    let structure = Structure::new(&func);
     let Structure {
         cfg,
         domtree,
         loops,
-    } = Structure::new(&func);
-    let closed = close_loops(&mut func, &cfg, &domtree, &loops, &|_| true);
+        ..
+    } = &structure;
+    let closed = close_loops(&mut func, cfg, domtree, loops, &|_| true);
     verify(&func);
     assert!(func.dfg.num_values() < 30 * count);
     assert!(!loops.loops().all(|l| closed.holds_for(l)));

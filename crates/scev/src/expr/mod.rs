@@ -163,14 +163,12 @@ impl Exprs {
         Self::default()
     }
 
-    /// An empty arena with room for about `nodes` expressions.
-    pub fn with_capacity(nodes: usize) -> Self {
-        Self {
-            nodes: PrimaryMap::with_capacity(nodes),
-            terms: Vec::with_capacity(2 * nodes),
-            factors: Vec::new(),
-            table: HashTable::with_capacity(nodes),
-        }
+    /// Forgets every expression, and keeps the memory for new ones.
+    pub fn clear(&mut self) {
+        self.nodes.clear();
+        self.terms.clear();
+        self.factors.clear();
+        self.table.clear();
     }
 
     /// The top node of `e`.

@@ -15,7 +15,7 @@ const TIGHT: usize = 1500;
 const SPENT: usize = 40;
 
 /// What a function may still spend.
-pub(crate) struct Budget {
+pub(super) struct Budget {
     effort: Effort,
     instructions: usize,
 
@@ -72,7 +72,7 @@ impl Budget {
 }
 
 /// `config` without the transforms that copy a loop's body.
-pub(crate) fn compact(config: &Config) -> Config {
+pub(super) fn compact(config: &Config) -> Config {
     use Transform::*;
     let copying = [Unroll, FullUnroll, Version, Jam, VectorizeOuter];
     copying.into_iter().fold(config.clone(), Config::without)

@@ -1,0 +1,186 @@
+//! The stage that gives loops fast loops: picks the roots, plans each, and emits within a budget.
+
+mod budget;
+mod screen;
+
+use crate::emit::splice;
+use crate::job::Job;
+use crate::lift::{Context, Paths, SlotContents};
+use crate::plan::{Version, plan};
+use crate::select::Guess;
+use crate::share::{Guards, share_guards};
+use crate::ssa::{Closed, Structure, close_loops, prune_params, unshare_tables};
+use crate::target::Target;
+use crate::{Config, Outcome, Reason, Remark, Transform};
+use budget::Budget;
+use clif_scev::{Loop, LoopForest};
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
+use cranelift_codegen::ir::{Block, Function};
+use screen::{MAX_HEIGHT, screen};
+use std::iter::successors;
+
+/// Why each loop gets no fast loop.
+type Reasons = SecondaryMap<Loop, Option<Reason>>;
+
+/// Runs the stage on all loops but those with `settled` headers, and says whether it changed the
+/// function. The job's analyses are stale then.
+pub(crate) fn run(job: &mut Job, settled: &EntitySet<Block>) -> bool {
+    let (mut reasons, paths) = screen(job, settled);
+    let (selection, loops) = (job.selection(), &job.structure.loops);
+    let Some(last) = loops.loops().rfind(|&l| reasons[l].is_none()) else {
+        report_declined(job.func, loops, &reasons, &mut job.remarks);
+        return false;
+    };
+    let closed = normalise(job.func, &job.structure, &paths, last, &mut reasons);
+    let (target, compact) = (&Target::of(job.isa), budget::compact(job.config));
+    let mut cx = Context {
+        func: job.func,
+        loops,
+        scev: job.structure.scev(job.func),
+        paths: &paths,
+        selection: &selection,
+        slots: SlotContents::default(),
+        embedder: job.embedder,
+        target,
+        config: job.config,
+        guess: Guess::default(),
+        unrolled: 0,
+    };
+    let plans = plan_all(
+        &mut cx,
+        Budget::new(job.func, job.effort),
+        &compact,
+        &mut reasons,
+    );
+    drop(cx);
+    report_declined(job.func, loops, &reasons, &mut job.remarks);
+    if plans.is_empty() {
+        closed.undo(job.func);
+        return false;
+    }
+    emit_all(job, target, plans);
+    true
+}
+
+/// Prunes the parameters up to the nest around `last`, and closes the loops that `paths` go round.
+fn normalise(
+    func: &mut Function,
+    structure: &Structure,
+    paths: &Paths,
+    last: Loop,
+    reasons: &mut Reasons,
+) -> Closed {
+    let Structure {
+        cfg,
+        domtree,
+        loops,
+        ..
+    } = structure;
+    let outwards = |l| successors(Some(l), |&l| loops.parent(l));
+    let end = outwards(last).last().and_then(|l| loops.blocks(l).last());
+    let ahead = loops
+        .all_blocks()
+        .split_inclusive(|block| Some(block) == end)
+        .take(1);
+    prune_params(func, cfg, domtree, ahead.flatten().copied());
+    let is_wanted = |l| paths.iterates(loops.header(l));
+    let closed = close_loops(func, cfg, domtree, loops, &is_wanted);
+    for l in loops
+        .loops()
+        .filter(|&l| is_wanted(l) && !closed.holds_for(l))
+    {
+        for around in outwards(l).take(MAX_HEIGHT as usize) {
+            reasons[around] = Some(Reason::TooLarge);
+        }
+    }
+    closed
+}
+
+fn emit_all(job: &mut Job, target: &Target, mut plans: Vec<(Loop, Vec<Version>)>) {
+    let (func, Structure { cfg, loops, .. }) = (&mut *job.func, &job.structure);
+    unshare_tables(func);
+    // A fast loop's exit copies an edge of the original, so that edge has to be final: a loop
+    // comes after those that it can exit to, which are its parents and the loops after it.
+    let mut rank = SecondaryMap::<Loop, usize>::new();
+    let mut stack = Vec::from_iter(loops.loops().filter(|&l| loops.parent(l).is_none()));
+    for next in 0.. {
+        let Some(l) = stack.pop() else { break };
+        rank[l] = next;
+        stack.extend(loops.children(l));
+    }
+    plans.sort_by_key(|plan| rank[plan.0]);
+    let (originals, mut guards) = (func.dfg.num_values(), Vec::new());
+    for (l, mut versions) in plans {
+        let first_inst = func.dfg.num_insts();
+        let (blocks, chains) = splice(func, cfg, loops, l, target, &mut versions);
+        if !versions
+            .iter()
+            .any(|version| version.reenters || version.waits)
+        {
+            guards.extend(Guards::new(func, l, first_inst, chains));
+        }
+        let outcomes = versions
+            .into_iter()
+            .zip(blocks)
+            .flat_map(|(version, block)| version.outcomes(block));
+        job.remarks
+            .extend(outcomes.map(|outcome| Remark::new(func, loops.header(l), outcome)));
+    }
+    share_guards(func, &job.structure, originals, guards);
+}
+
+/// Plans the heaviest loops first, until `budget` is spent. Leaves in `reasons` why each other loop
+/// has no plan, unless that of a loop around it serves it.
+fn plan_all<'a>(
+    cx: &mut Context<'a>,
+    mut budget: Budget,
+    compact: &'a Config,
+    reasons: &mut Reasons,
+) -> Vec<(Loop, Vec<Version>)> {
+    let (loops, config, selection) = (cx.loops, cx.config, cx.selection);
+    // The sort is stable, so a loop still comes before those inside it.
+    let mut order: Vec<Loop> = loops.loops().collect();
+    order.sort_by(|&a, &b| selection.weight(b).total_cmp(&selection.weight(a)));
+    let (mut plans, mut served, mut planned) = (Vec::new(), EntitySet::new(), EntitySet::new());
+    for l in order {
+        let is_inside = |set: &EntitySet<Loop>| loops.parent(l).is_some_and(|p| set.contains(p));
+        if is_inside(&served) {
+            served.insert(l);
+            reasons[l] = None;
+        } else if is_inside(&planned) && !loops.children(l).is_empty() {
+            // Where a nest's guard fails, that of a smaller nest inside it would too.
+            planned.insert(l);
+            reasons[l] = None;
+        } else if let (None, Ok(grade)) = (reasons[l], selection.grade(l)) {
+            let is_tight = budget.is_tight();
+            cx.config = if is_tight { compact } else { config };
+            cx.guess = selection.guess(l);
+            match budget.spend(grade, loops.children(l).is_empty(), || plan(cx, l)) {
+                Ok(versions) => {
+                    if is_tight || !versions.iter().any(|version| version.fragile) {
+                        served.insert(l);
+                    }
+                    planned.insert(l);
+                    plans.push((l, versions));
+                }
+                Err(reason) => reasons[l] = Some(reason),
+            }
+        }
+    }
+    plans
+}
+
+fn report_declined(
+    func: &Function,
+    loops: &LoopForest,
+    reasons: &Reasons,
+    remarks: &mut Vec<Remark>,
+) {
+    remarks.extend(loops.loops().filter_map(|l| {
+        let outcome = Outcome::Declined {
+            transform: Transform::FastLoop,
+            reason: reasons[l]?,
+        };
+        Some(Remark::new(func, loops.header(l), outcome))
+    }));
+}

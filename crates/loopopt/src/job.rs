@@ -1,0 +1,71 @@
+//! What the stages of one run of the pass work on, and hand to each other.
+
+use crate::select::{self, Selection};
+use crate::ssa::Structure;
+use crate::{Config, Effort, Embedder, Remark};
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::{Block, Function};
+use cranelift_codegen::isa::TargetIsa;
+use std::cell::OnceCell;
+use std::rc::Rc;
+
+/// One function with loops. A stage that edits it calls [`Job::changed`].
+pub(crate) struct Job<'a> {
+    pub func: &'a mut Function,
+    pub structure: Structure,
+    pub isa: &'a dyn TargetIsa,
+    pub config: &'a Config,
+    pub effort: Effort,
+    pub embedder: &'a dyn Embedder,
+    pub remarks: Vec<Remark>,
+    /// The headers of the loops that [`Config::max_loops`] leaves out.
+    pub beyond_limit: EntitySet<Block>,
+    pub trace: &'a mut dyn FnMut(&str, &Function),
+    selection: OnceCell<Rc<Selection>>,
+}
+
+impl<'a> Job<'a> {
+    /// `None` if `func` has no loop.
+    pub fn new(
+        func: &'a mut Function,
+        isa: &'a dyn TargetIsa,
+        config: &'a Config,
+        embedder: &'a dyn Embedder,
+        trace: &'a mut dyn FnMut(&str, &Function),
+    ) -> Option<Job<'a>> {
+        let structure = select::branches_back(func).then(|| Structure::new(func))?;
+        (!structure.loops.is_empty()).then(|| Job {
+            beyond_limit: select::beyond_limit(&structure, config.max_loops),
+            func,
+            structure,
+            isa,
+            config,
+            effort: config.effort_at(isa.flags().opt_level()),
+            embedder,
+            remarks: Vec::new(),
+            trace,
+            selection: OnceCell::new(),
+        })
+    }
+
+    /// The verdict on each loop of the function as it stands.
+    pub fn selection(&self) -> Rc<Selection> {
+        let Job {
+            func,
+            structure,
+            effort,
+            beyond_limit,
+            embedder,
+            ..
+        } = self;
+        let select = || Selection::new(func, structure, *effort, beyond_limit, *embedder).into();
+        Rc::clone(self.selection.get_or_init(select))
+    }
+
+    /// Shows the function that `stage` has left, and analyses it anew.
+    pub fn changed(&mut self, stage: &str) {
+        (self.trace)(stage, self.func);
+        self.structure = Structure::new(self.func);
+        self.selection.take();
+    }
+}
