@@ -6,6 +6,7 @@ mod flow;
 mod idiom;
 mod nest;
 mod recurrence;
+mod spelling;
 mod statement;
 mod switch;
 mod value;

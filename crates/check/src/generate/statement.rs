@@ -20,14 +20,15 @@ pub fn ring(ty: Type) -> (Opcode, Opcode) {
 impl Generator<'_> {
     /// A statement that a vectoriser should handle.
     pub(super) fn lanewise(&mut self) -> Vec<Stmt> {
-        match self.dice.below(20) {
+        match self.dice.below(24) {
             0..8 => self.map(),
             8..10 => self.update(),
             10..14 => self.reduction(),
             14..17 => self.idiom(),
             17 => self.interleaved(),
             18 => self.previous_value(),
-            _ => self.diamond(),
+            19 => self.diamond(),
+            _ => self.respelt(),
         }
     }
 

@@ -54,7 +54,7 @@ pub fn propagate(
         Bitcast | Splat | Fabs | Fcopysign | Uextend | Ireduce => {
             ops::evaluate(opcode, from, to, loose).ok()
         }
-        Fcmp | FcvtToSintSat | FcvtToUintSat if only_nans() => Some(0),
+        Fcmp | FcvtToSintSat | FcvtToUintSat | X86Cvtt2dq if only_nans() => Some(0),
         _ if is_arithmetic(opcode) && only_nans() => Some(gather(to, |n| {
             let (sign, quiet) = (1 << (to.lane_bits() - 1), canonical_nan(to.lane_bits()));
             let is_odd = |(x, loose): (u128, u128)| {

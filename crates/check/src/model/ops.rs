@@ -267,6 +267,9 @@ fn floating(opcode: Opcode, to: u32, [a, b, c]: [f64; 3]) -> Result<u128, Refusa
         FcvtToSintSat | FcvtToUintSat => {
             return Ok(saturate(a as i128, to, opcode == FcvtToSintSat));
         }
+        // What does not fit 32 bits gives the least `i32`, in a lane of any width.
+        X86Cvtt2dq if a.abs() < 2f64.powi(31) => return Ok(a as i128 as u128),
+        X86Cvtt2dq => return Ok(i128::from(i32::MIN) as u128),
         FcvtToSint | FcvtToUint => {
             return match saturate(a as i128, to, opcode == FcvtToSint) {
                 _ if a.is_nan() => Err(Refusal::Trap(TrapCode::BAD_CONVERSION_TO_INTEGER)),

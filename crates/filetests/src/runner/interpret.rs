@@ -8,8 +8,9 @@ use anyhow::{Context, Result, anyhow, bail};
 use clif_loopopt_exec::{End, in_child};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::data_value::DataValue;
+use cranelift_codegen::ir::condcodes::FloatCC;
 use cranelift_codegen::ir::{
-    Endianness, Function, InstBuilder, InstructionData, LibCall, SourceLoc, types,
+    Endianness, Function, InstBuilder, InstructionData, LibCall, Opcode, SourceLoc, types,
 };
 use cranelift_interpreter::environment::FunctionStore;
 use cranelift_interpreter::interpreter::{Interpreter, InterpreterState, LibCallValues};
@@ -44,6 +45,7 @@ pub fn test(file: &File, targets: &[&Target], pass: &Pass) -> Result<Verdict> {
     let mut last = Verdict::Passed(Vec::new());
     for mut functions in versions {
         functions.iter_mut().for_each(remove_negative_offsets);
+        functions.iter_mut().for_each(expand_x86_conversions);
         last = match interpret_apart(file, &functions) {
             Ok(failed @ Verdict::Failed(_)) => return Ok(failed),
             Ok(_) if matches!(last, Verdict::Skipped(_)) => last,
@@ -147,6 +149,37 @@ fn remove_negative_offsets(func: &mut Function) {
                 *offset = 0.into();
                 cursor.func.dfg.insts[inst] = data;
             }
+        }
+    }
+}
+
+/// The interpreter lacks `x86_cvtt2dq`, which gives the least `i32` for what does not fit one.
+fn expand_x86_conversions(func: &mut Function) {
+    let mut cursor = FuncCursor::new(func);
+    while cursor.next_block().is_some() {
+        while let Some(inst) = cursor.next_inst() {
+            let InstructionData::Unary {
+                opcode: Opcode::X86Cvtt2dq,
+                arg,
+            } = cursor.func.dfg.insts[inst]
+            else {
+                continue;
+            };
+            let floats = cursor.func.dfg.value_type(arg);
+            let ints = floats.as_int();
+            let least = cursor.ins().iconst(ints.lane_type(), i64::from(i32::MIN));
+            let limit = cursor.ins().fcvt_from_sint(floats.lane_type(), least);
+            let limit = cursor.ins().fneg(limit);
+            let mut result = cursor.ins().splat(ints, least);
+            for lane in 0..floats.lane_count() as u8 {
+                let x = cursor.ins().extractlane(arg, lane);
+                let magnitude = cursor.ins().fabs(x);
+                let fits = cursor.ins().fcmp(FloatCC::LessThan, magnitude, limit);
+                let converted = cursor.ins().fcvt_to_sint_sat(ints.lane_type(), x);
+                let converted = cursor.ins().select(fits, converted, least);
+                result = cursor.ins().insertlane(result, converted, lane);
+            }
+            cursor.func.replace(inst).bor(result, result);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Builds nodes in canonical form.
 //!
 //! Linear integer arithmetic becomes an [`Affine`], constants fold, and the spellings of one
-//! comparison, minimum or absolute value meet. Each rule holds for all inputs; what needs a guard
+//! comparison, extension or choice meet. Each rule holds for all inputs; what needs a guard
 //! is the lifter's business.
 
 use super::{Affine, Def, Form, Imm, Node, Op, Range, is_word};
@@ -100,6 +100,26 @@ impl Form {
             } if is_word(self.ty(args[0])) => Some((*cc, args[0], args[1])),
             _ => None,
         }
+    }
+
+    /// The value of `node`, if it is a float constant.
+    pub fn as_float(&self, node: Node) -> Option<f64> {
+        let op = self.as_op(node)?;
+        let Imm::Bytes(bytes) = op.imm else {
+            return None;
+        };
+        let bits = u128::from_le_bytes(bytes);
+        match op.opcode {
+            Opcode::F32const => Some(f32::from_bits(bits as u32).into()),
+            Opcode::F64const => Some(f64::from_bits(bits as u64)),
+            _ => None,
+        }
+    }
+
+    /// The other operand, if `node` is the commutative `opcode` of `known` and that.
+    pub fn other_arg(&self, node: Node, opcode: Opcode, known: Node) -> Option<Node> {
+        let [a, b] = self.args_of(node, opcode)?;
+        (a == known).then_some(b).or((b == known).then_some(a))
     }
 
     pub fn is_bool(&self, node: Node) -> bool {
@@ -227,6 +247,7 @@ impl Form {
             {
                 Some(x)
             }
+            (Ireduce, _) if let Some(magnitude) = self.narrow_magnitude(a, ty) => Some(magnitude),
             (Ireduce | Uextend | Sextend, _) => {
                 let inner = self.as_op(a)?;
                 let signed = match (op.opcode, inner.opcode) {
@@ -242,6 +263,14 @@ impl Form {
                 self.compare_rewrite(cc, a, op.args[1])
             }
             (Select, _) => self.select_rewrite(&op.args, ty),
+            (Sshr, Some(by @ 1..64)) => {
+                let [x, raised_by] = self.args_of(a, Ishl)?;
+                let narrow = Type::int((ty.bits() as u16).checked_sub(by as u16)?)?;
+                (self.as_const(raised_by) == Some(by)).then_some(())?;
+                let low = self.resize(x, narrow, true);
+                Some(self.resize(low, ty, true))
+            }
+            (Isub | Bxor | Band | Smax, None) => self.by_sign(op.opcode, a, op.args[1]),
             _ => None,
         }
     }
@@ -261,78 +290,6 @@ impl Form {
             IntCC::Equal => Some(self.compare(inner.complement(), x, y)),
             _ => None,
         }
-    }
-
-    fn select_rewrite(&mut self, args: &[Node], ty: Type) -> Option<Node> {
-        let (cond, a, b) = (self.condition(args[0]), args[1], args[2]);
-        if a == b {
-            return Some(a);
-        } else if let Some(c) = self.as_const(cond) {
-            return Some(if c != 0 { a } else { b });
-        } else if cond != args[0] {
-            return Some(self.select(cond, a, b));
-        }
-        let (cc, x, y) = self.comparison(cond)?;
-        self.extremum(cc, x, y, a, b)
-            .or_else(|| self.extremum(cc.complement(), x, y, b, a))
-            .or_else(|| {
-                (self.as_const(a) == Some(1) && self.as_const(b) == Some(0))
-                    .then(|| self.resize(cond, ty, false))
-            })
-    }
-
-    /// `x cc y ? a : b` as a minimum, maximum or absolute value.
-    fn extremum(&mut self, cc: IntCC, x: Node, y: Node, a: Node, b: Node) -> Option<Node> {
-        use IntCC::*;
-        let (opcode, less, strict) = match cc {
-            SignedLessThan | SignedLessThanOrEqual => (Opcode::Smin, true, cc == SignedLessThan),
-            SignedGreaterThan | SignedGreaterThanOrEqual => {
-                (Opcode::Smax, false, cc == SignedGreaterThan)
-            }
-            UnsignedLessThan | UnsignedLessThanOrEqual => {
-                (Opcode::Umin, true, cc == UnsignedLessThan)
-            }
-            UnsignedGreaterThan | UnsignedGreaterThanOrEqual => {
-                (Opcode::Umax, false, cc == UnsignedGreaterThan)
-            }
-            Equal | NotEqual => return None,
-        };
-        if self.ty(a) != self.ty(x) {
-            return None;
-        }
-        // `x < 256 ? x : 255` and `x <= 255 ? x : 256` are minima too. Small constants do not wrap.
-        let adjacent = self
-            .as_const(y)
-            .zip(self.as_const(b))
-            .is_some_and(|(y, b)| {
-                (y < 0) == (b < 0) && y.checked_add(if less == strict { -1 } else { 1 }) == Some(b)
-            });
-        if a == x && (b == y || adjacent) {
-            return Some(self.binary(opcode, a, b));
-        }
-        // `x > 0 ? min(x, 255) : 0` clamps on both sides.
-        let other = match opcode {
-            Opcode::Smin => Opcode::Smax,
-            Opcode::Smax => Opcode::Smin,
-            _ => opcode,
-        };
-        if let Some([inner, far]) = self
-            .args_of(a, other)
-            .filter(|_| other != opcode && (b == y || adjacent))
-            && let Some((far, near)) = self.as_const(far).zip(self.as_const(b))
-            && inner == x
-            && (far < near) == less
-        {
-            return Some(self.binary(opcode, a, b));
-        }
-        let negates = self.args_of(a, Opcode::Ineg) == Some([b])
-            || self
-                .args_of(a, Opcode::Isub)
-                .is_some_and(|[z, v]| v == b && self.as_const(z) == Some(0));
-        if opcode == Opcode::Smin && b == x && self.as_const(y) == Some(0) && negates {
-            return Some(self.apply(Opcode::Iabs, self.ty(x), &[x]));
-        }
-        None
     }
 }
 

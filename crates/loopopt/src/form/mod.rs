@@ -7,12 +7,14 @@
 
 mod affine;
 mod build;
+mod choice;
 mod item;
 mod op;
 mod range;
 mod walk;
 
 pub(crate) use affine::{Affine, Renumbering};
+pub(crate) use choice::extremum_of;
 pub(crate) use clif_scev::is_word;
 pub(crate) use item::{Access, Item, Loop, Merge, Phi, Spectre, Way, copy_flags};
 pub(crate) use op::{Args, Imm, Op};

@@ -184,7 +184,7 @@ impl Form {
             Bmask => Range::new(-1, 0),
             Uextend => u(0),
             Sextend | Ireduce => r(0),
-            Iadd => r(0).add(r(1)),
+            Iadd => self.blend_range(op).unwrap_or_else(|| r(0).add(r(1))),
             Isub => r(0).add(r(1).neg()),
             Imul => r(0).mul(r(1)),
             Ineg => r(0).neg(),
@@ -210,6 +210,26 @@ impl Form {
             _ => all,
         };
         range.wrap(ty)
+    }
+
+    /// The range of `p * w + q * (whole - w)`, which is half of what its terms' ranges allow.
+    fn blend_range(&self, sum: &Op) -> Option<Range> {
+        let [a, b] = self.args_of(sum.args[0], Opcode::Imul)?;
+        let [c, d] = self.args_of(sum.args[1], Opcode::Imul)?;
+        let blend = |[p, weight]: [super::Node; 2], [q, rest]: [super::Node; 2]| {
+            let whole = match self.args_of(rest, Opcode::Isub) {
+                Some([whole, w]) => self.as_const(whole).filter(|_| w == weight)?,
+                None => self
+                    .as_const(self.other_arg(rest, Opcode::Bxor, weight)?)
+                    .filter(|ones| ones & ones.wrapping_add(1) == 0)?,
+            };
+            let is_share = self.range(weight).within(Range::new(0, whole));
+            is_share.then(|| self.range(p).hull(self.range(q)).scale(whole))
+        };
+        let mut pairs = [[a, b], [b, a]]
+            .into_iter()
+            .flat_map(|x| [(x, [c, d]), (x, [d, c])]);
+        pairs.find_map(|(x, y)| blend(x, y).or_else(|| blend(y, x)))
     }
 
     /// The outcome of a comparison, if the ranges settle it.

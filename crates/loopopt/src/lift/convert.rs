@@ -47,15 +47,5 @@ impl Lifter<'_, '_> {
 fn against_constant(form: &Form, node: Node) -> Option<(FloatCC, Node, f64)> {
     let op = form.as_op(node)?;
     let Imm::Float(cc) = op.imm else { return None };
-    let constant = form.as_op(op.args[1])?;
-    let Imm::Bytes(bytes) = constant.imm else {
-        return None;
-    };
-    let bits = u128::from_le_bytes(bytes);
-    let bound = match constant.opcode {
-        Opcode::F32const => f32::from_bits(bits as u32).into(),
-        Opcode::F64const => f64::from_bits(bits as u64),
-        _ => return None,
-    };
-    Some((cc, op.args[0], bound))
+    Some((cc, op.args[0], form.as_float(op.args[1])?))
 }

@@ -1,7 +1,8 @@
 //! Carries a loop's phis through its copies, its lanes and its steps.
 
 use super::reduction::{Reduction, identity, reductions};
-use super::vector::Parts;
+use super::selection::{Selection, selections};
+use super::vector::{Contest, Parts};
 use super::{Id, Replicator, Sequence};
 use crate::form::{Item, Levels, Loop, Node, Phi};
 use crate::{Reason, Shape};
@@ -23,9 +24,31 @@ pub(super) struct Carry {
     pub reductions: Vec<Option<Reduction>>,
     /// For each phi, how it is one whose every value is needed.
     pub scans: Vec<Option<Reduction>>,
+    selections: Vec<Selection>,
     /// By outer instance, then by phi.
     held: Vec<Vec<Held>>,
+    /// By outer instance, then by selection, once a step has had lanes.
+    contests: Vec<Vec<Contest>>,
 }
+
+impl Carry {
+    fn is_selected(&self, phi: usize, lanes: u32) -> bool {
+        lanes > 1
+            && self
+                .selections
+                .iter()
+                .flat_map(Selection::phis)
+                .any(|i| i == phi)
+    }
+
+    /// Whether each iteration of a step with `lanes` takes this phi from the one before.
+    pub fn is_chained(&self, phi: usize, lanes: u32) -> bool {
+        self.reductions[phi].is_none() && !self.is_selected(phi, lanes)
+    }
+}
+
+/// The new phis of one outer instance, for each phi of the original.
+type Row = Vec<SmallVec<[Phi; 2]>>;
 
 impl Replicator<'_> {
     /// `node` in the instance, as one scalar if all lanes agree in it.
@@ -49,13 +72,21 @@ impl Replicator<'_> {
         &mut self,
         l: &Loop,
         outer: &[Id],
-        is_wide: bool,
+        widest: Shape,
     ) -> Result<Carry, Reason> {
-        let found = if is_wide && self.lanes.is_none() {
+        let mut found = if widest.width() > 1 && self.lanes.is_none() {
             reductions(self.form, l)
         } else {
             vec![None; l.phis.len()]
         };
+        let selections = if widest.lanes > 1 {
+            selections(self.form, l)
+        } else {
+            Vec::new()
+        };
+        for phi in selections.iter().flat_map(Selection::phis) {
+            found[phi] = None;
+        }
         let mut held = Vec::new();
         for &id in outer {
             let start = |phi: &Phi| {
@@ -75,7 +106,9 @@ impl Replicator<'_> {
         Ok(Carry {
             reductions,
             scans,
+            selections,
             held,
+            contests: vec![Vec::new(); outer.len()],
         })
     }
 
@@ -117,28 +150,8 @@ impl Replicator<'_> {
         if jams && carry.reductions.iter().any(Option::is_none) {
             return Err(Reason::Recurrence);
         }
-        // For each outer instance and phi: the new phis, and what the copies have made of them.
-        let mut phis: Vec<Vec<SmallVec<[Phi; 2]>>> = Vec::new();
-        for held in &mut carry.held {
-            let mut row = Vec::new();
-            for (held, &reduction) in held.iter_mut().zip(&carry.reductions) {
-                let inits = self.entry_values(held, reduction, shape.lanes)?;
-                let phi = |&init: &Node| {
-                    let (node, last) = (
-                        self.form.result(self.form.ty(init), self.open),
-                        self.form.result(self.form.ty(init), outside),
-                    );
-                    Phi {
-                        node,
-                        init,
-                        next: node,
-                        last,
-                    }
-                };
-                row.push(inits.iter().map(phi).collect());
-            }
-            phis.push(row);
-        }
+        let mut rows = self.open_phis(carry, shape.lanes, outside)?;
+        // For each outer instance, its copies.
         let mut copies: Vec<Vec<Id>> = vec![Vec::new(); outer.len()];
         let shift = |copy: u32| i64::from(copy * shape.lanes);
         if jams {
@@ -148,48 +161,115 @@ impl Replicator<'_> {
             }
             self.items(&l.body, &copies.concat(), body)?;
         }
+        let chained: SmallVec<[usize; 4]> = (0..l.phis.len())
+            .filter(|&i| carry.is_chained(i, shape.lanes))
+            .collect();
         for copy in (0..shape.copies).filter(|_| !jams) {
             let ids: Vec<Id> = outer
                 .iter()
                 .map(|&parent| self.fork(parent, l.level, shift(copy)))
                 .collect();
-            let chained = || {
-                l.phis
-                    .iter()
-                    .enumerate()
-                    .filter(|&(i, _)| carry.reductions[i].is_none())
-            };
-            for ((&id, row), (i, phi)) in ids
-                .iter()
-                .zip(&phis)
-                .flat_map(|pair| chained().map(move |phi| (pair, phi)))
-            {
-                let current: Parts = row[i].iter().map(|new| new.next).collect();
-                if shape.lanes > 1 {
-                    self.bind_previous(id, phi, current[0])
-                } else {
-                    self.bind_whole(id, phi.node, phi.node, &current)
+            for (&id, row) in ids.iter().zip(&rows) {
+                for &i in &chained {
+                    self.take_over(id, &l.phis[i], &row[i], shape.lanes);
                 }
             }
             self.items(&l.body, &ids, body)?;
-            for ((&id, row), copies) in ids.iter().zip(&mut phis).zip(&mut copies) {
-                for (i, phi) in chained() {
-                    let next = self.whole(id, phi.next, phi.node)?;
-                    row[i]
-                        .iter_mut()
-                        .rev()
-                        .zip(next.iter().rev())
-                        .for_each(|(new, &next)| new.next = next);
+            for ((&id, row), copies) in ids.iter().zip(&mut rows).zip(&mut copies) {
+                for &i in &chained {
+                    self.hand_on(id, &l.phis[i], &mut row[i])?;
                 }
                 copies.push(id);
             }
         }
-        for ((row, held), copies) in phis.iter_mut().zip(&mut carry.held).zip(&copies) {
-            for ((new, held), &reduction) in row.iter_mut().zip(held).zip(&carry.reductions) {
-                self.exit_values(new, held, reduction, shape.lanes, copies)?;
+        let mut phis = Vec::new();
+        for (instance, (row, copies)) in rows.into_iter().zip(&copies).enumerate() {
+            for (i, mut new) in row
+                .into_iter()
+                .enumerate()
+                .filter(|(_, new)| !new.is_empty())
+            {
+                let held = &mut carry.held[instance][i];
+                self.exit_values(&mut new, held, carry.reductions[i], shape.lanes, copies)?;
+                phis.extend(new);
+            }
+            if shape.lanes > 1 {
+                let (held, contests) = (&mut carry.held[instance], &mut carry.contests[instance]);
+                contests.retain(|contest| contest.lanes == shape.lanes);
+                for (i, selection) in carry.selections.iter().enumerate() {
+                    if contests.len() == i {
+                        contests.push(self.start_contest(l, selection, |phi| held[phi].value[0])?);
+                    }
+                    let contest = &mut contests[i];
+                    phis.extend(self.run_contest(contest, copies, outside)?);
+                    for (phi, value) in self.decide_contest(outer[instance], selection, contest)? {
+                        held[phi].value = smallvec![value];
+                    }
+                }
             }
         }
-        Ok(phis.into_iter().flatten().flatten().collect())
+        Ok(phis)
+    }
+
+    /// A phi of the open loop that starts as `init` and keeps it.
+    pub(super) fn new_phi(&mut self, init: Node, outside: Levels) -> Phi {
+        let ty = self.form.ty(init);
+        let (node, last) = (
+            self.form.result(ty, self.open),
+            self.form.result(ty, outside),
+        );
+        Phi {
+            node,
+            init,
+            next: node,
+            last,
+        }
+    }
+
+    /// The phis of a step, for each outer instance. A selection in lanes makes its own.
+    fn open_phis(
+        &mut self,
+        carry: &mut Carry,
+        lanes: u32,
+        outside: Levels,
+    ) -> Result<Vec<Row>, Reason> {
+        let mut rows = vec![Row::new(); carry.held.len()];
+        for (instance, row) in rows.iter_mut().enumerate() {
+            for i in 0..carry.reductions.len() {
+                let inits = match carry.is_selected(i, lanes) {
+                    true => Parts::new(),
+                    false => {
+                        self.entry_values(&mut carry.held[instance][i], carry.reductions[i], lanes)?
+                    }
+                };
+                row.push(
+                    inits
+                        .iter()
+                        .map(|&init| self.new_phi(init, outside))
+                        .collect(),
+                );
+            }
+        }
+        Ok(rows)
+    }
+
+    /// Gives the copy `id` what the copy before it has made of `phi`.
+    fn take_over(&mut self, id: Id, phi: &Phi, new: &[Phi], lanes: u32) {
+        let current: Parts = new.iter().map(|new| new.next).collect();
+        if lanes > 1 {
+            self.bind_previous(id, phi, current[0])
+        } else {
+            self.bind_whole(id, phi.node, phi.node, &current)
+        }
+    }
+
+    /// Notes in `new` what the copy `id` makes of `phi`. Lanes pass on only their last part.
+    fn hand_on(&mut self, id: Id, phi: &Phi, new: &mut [Phi]) -> Result<(), Reason> {
+        let next = self.whole(id, phi.next, phi.node)?;
+        for (new, &next) in new.iter_mut().rev().zip(next.iter().rev()) {
+            new.next = next;
+        }
+        Ok(())
     }
 
     /// What the phis of a step start with.
@@ -229,55 +309,8 @@ impl Replicator<'_> {
         lanes: u32,
         copies: &[Id],
     ) -> Result<(), Reason> {
-        if let Some(
-            reduction @ Reduction {
-                opcode, operand, ..
-            },
-        ) = reduction
-        {
-            let mut operands = Vec::new();
-            for (later, &id) in copies.iter().rev().enumerate() {
-                let later = later as u32 * lanes;
-                if lanes == 1 {
-                    let operand = self.scalar(id, operand);
-                    operands.push(self.form.binary_imm(
-                        Opcode::Imul,
-                        operand,
-                        reduction.weight(later),
-                    ));
-                } else if reduction.factor == 1 {
-                    operands.extend(self.reduced(id, opcode, operand)?);
-                } else {
-                    operands.extend(self.weighted(id, reduction, later)?);
-                }
-            }
-            operands.reverse();
-            // One accumulator is enough, since the copies meet in a tree before they reach it.
-            let negated: Option<Vec<Node>> = operands
-                .iter()
-                .map(|&n| self.form.args_of(n, Opcode::Ineg).map(|[n]| n))
-                .collect();
-            let negated = negated.filter(|_| opcode == Opcode::Iadd);
-            let last = if negated.is_some() {
-                Opcode::Isub
-            } else {
-                opcode
-            };
-            let collected = self.tree(opcode, negated.unwrap_or(operands))?;
-            let mut so_far = new[0].node;
-            if reduction.factor != 1 {
-                let weight = self.form.int(
-                    self.form.ty(operand),
-                    reduction.weight(lanes * copies.len() as u32),
-                );
-                let weight = if lanes == 1 {
-                    weight
-                } else {
-                    self.splat(weight)?
-                };
-                so_far = self.combine(Opcode::Imul, so_far, weight)?;
-            }
-            new[0].next = self.combine(last, so_far, collected)?;
+        if let Some(reduction) = reduction {
+            new[0].next = self.collected(new[0].node, reduction, lanes, copies)?;
         }
         match (lanes, reduction) {
             (1, _) => held.value = new.iter().map(|phi| phi.last).collect(),
@@ -285,6 +318,53 @@ impl Replicator<'_> {
             (_, None) => held.value = smallvec![self.last_lane(new[0].last)?],
         }
         Ok(())
+    }
+
+    /// The reduction `so_far` after one pass through `copies`.
+    fn collected(
+        &mut self,
+        mut so_far: Node,
+        reduction: Reduction,
+        lanes: u32,
+        copies: &[Id],
+    ) -> Result<Node, Reason> {
+        let Reduction {
+            opcode, operand, ..
+        } = reduction;
+        let mut operands = Vec::new();
+        for (later, &id) in copies.iter().rev().enumerate() {
+            let later = later as u32 * lanes;
+            if lanes == 1 {
+                let operand = self.scalar(id, operand);
+                operands.push(
+                    self.form
+                        .binary_imm(Opcode::Imul, operand, reduction.weight(later)),
+                );
+            } else if reduction.factor == 1 {
+                operands.extend(self.reduced(id, opcode, operand)?);
+            } else {
+                operands.extend(self.weighted(id, reduction, later)?);
+            }
+        }
+        operands.reverse();
+        let negation = |&n: &Node| self.form.args_of(n, Opcode::Ineg).map(|[n]| n);
+        let (last, operands) = match operands.iter().map(negation).collect() {
+            Some(subtracted) if opcode == Opcode::Iadd => (Opcode::Isub, subtracted),
+            _ => (opcode, operands),
+        };
+        // One accumulator is enough, since the copies meet in a tree before they reach it.
+        let collected = self.tree(opcode, operands)?;
+        if reduction.factor != 1 {
+            let weight = reduction.weight(lanes * copies.len() as u32);
+            let weight = self.form.int(self.form.ty(operand), weight);
+            let weight = if lanes == 1 {
+                weight
+            } else {
+                self.splat(weight)?
+            };
+            so_far = self.combine(Opcode::Imul, so_far, weight)?;
+        }
+        self.combine(last, so_far, collected)
     }
 
     fn combine(&mut self, opcode: Opcode, a: Node, b: Node) -> Result<Node, Reason> {

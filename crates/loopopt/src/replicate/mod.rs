@@ -11,11 +11,14 @@
 mod carry;
 mod forward;
 mod reduction;
+mod schedule;
+mod selection;
 mod vector;
 
+pub(crate) use schedule::{Schedule, Steps};
 pub(crate) use vector::natural_lanes;
 
-use crate::form::{Access, Def, Form, Item, Level, Levels, Loop, Merge, Node, Op, Renumbering};
+use crate::form::{Access, Def, Form, Item, Level, Levels, Loop, Merge, Node, Op};
 use crate::memory::Apart;
 use crate::target::Target;
 use crate::{Reason, Shape};
@@ -23,64 +26,6 @@ use forward::Sequence;
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 use vector::{Lanes, Parts, Want};
-
-/// The loops that one level becomes, widest first.
-pub(crate) type Steps = SmallVec<[Shape; 4]>;
-
-/// The steps of each level. A level without any is rebuilt as it is.
-#[derive(Clone, Default)]
-pub(crate) struct Schedule {
-    levels: Vec<Steps>,
-    /// The levels that affines still name by an old number.
-    renumbering: Renumbering,
-}
-
-impl Shape {
-    pub(crate) const PLAIN: Shape = Shape {
-        lanes: 1,
-        copies: 1,
-    };
-
-    pub(crate) fn width(self) -> u32 {
-        self.lanes * self.copies
-    }
-}
-
-impl Schedule {
-    /// The plain schedule for loops that have moved.
-    pub fn renumbering(renumbering: Renumbering) -> Schedule {
-        Schedule {
-            levels: Vec::new(),
-            renumbering,
-        }
-    }
-    pub fn steps(&self, level: Level) -> &[Shape] {
-        self.levels
-            .get(usize::from(level.0))
-            .filter(|steps| !steps.is_empty())
-            .map_or(&[Shape::PLAIN], |steps| steps)
-    }
-
-    pub fn set(&mut self, level: Level, mut steps: Steps) {
-        steps.dedup();
-        let index = usize::from(level.0);
-        self.levels
-            .resize(self.levels.len().max(index + 1), Steps::new());
-        self.levels[index] = steps;
-    }
-
-    /// This schedule with only the widest step of each level, which is enough to price it.
-    pub fn widest(&self) -> Schedule {
-        Schedule {
-            levels: self
-                .levels
-                .iter()
-                .map(|steps| steps.iter().take(1).copied().collect())
-                .collect(),
-            renumbering: Vec::new(),
-        }
-    }
-}
 
 /// An index into [`Replicator::instances`].
 type Id = usize;
@@ -92,6 +37,13 @@ struct Instance {
     shifts: SmallVec<[(Level, i64); 4]>,
     scalars: FxHashMap<Node, Node>,
     vectors: FxHashMap<(Node, Want), Parts>,
+}
+
+impl Instance {
+    fn shift(&self, level: Level) -> i64 {
+        let own = self.shifts.iter().find(|&&(shifted, _)| shifted == level);
+        own.map_or(0, |&(_, by)| by)
+    }
 }
 
 struct Replicator<'a> {
@@ -255,7 +207,7 @@ impl Replicator<'_> {
             for &id in ids {
                 for (i, item) in straight.iter().enumerate() {
                     match self.lanes {
-                        Some(_) => self.vector_item(id, item, straight, i, out)?,
+                        Some(_) => self.vector_item(id, straight, i, out)?,
                         None => self.scalar_item(id, item, out)?,
                     }
                 }
@@ -365,7 +317,7 @@ impl Replicator<'_> {
         if self.leftover && has_loops && steps[0].lanes == 1 {
             steps = smallvec![Shape::PLAIN];
         }
-        let mut carry = self.start_carry(l, outer, steps[0].width() > 1)?;
+        let mut carry = self.start_carry(l, outer, steps[0])?;
         let (was_open, was_leftover, mut after) = (self.open, self.leftover, None);
         for shape in steps {
             let width = shape.width();
@@ -386,7 +338,11 @@ impl Replicator<'_> {
             let phis = self.pass(l, outer, shape, &mut carry, was_open, &mut body)?;
             (self.open, self.leftover) = (was_open, was_leftover);
             self.shapes.pop();
+            let body = body.finish();
             if shape.lanes > 1 {
+                if self.only_scatters(&body, &phis) {
+                    return Err(Reason::Unprofitable);
+                }
                 self.lanes = None;
             }
             let runs = left.is_some() || after.is_none() && l.runs && width == 1;
@@ -400,7 +356,7 @@ impl Replicator<'_> {
                     after,
                     runs,
                     phis,
-                    body: body.finish(),
+                    body,
                 },
             );
             after = Some(width);

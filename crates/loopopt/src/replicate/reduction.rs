@@ -1,7 +1,10 @@
 //! Finds the phis that only collect values with one associative integer operation.
 
-use crate::form::{Form, Loop, Node, NodeSet, Range, is_word};
+use crate::form::{Form, Loop, Node, NodeSet, Op, Phi, Range, is_word};
 use cranelift_codegen::ir::{Opcode, Type};
+
+/// The most operations between a phi and its next value, with shared ones counted at each use.
+const MAX_STEPS: u32 = 64;
 
 /// A phi whose next value is `phi * factor` combined with `operand` by `opcode`.
 #[derive(Clone, Copy)]
@@ -38,51 +41,13 @@ pub(crate) fn reductions(form: &mut Form, l: &Loop) -> Vec<Option<Reduction>> {
         return Vec::new();
     }
     let read = form.inputs(&l.body);
-    let reduction = |(i, phi): (usize, &crate::form::Phi)| {
-        let others = l
-            .phis
-            .iter()
-            .enumerate()
-            .any(|(j, other)| i != j && form.uses(other.next, phi.node));
+    let reduction = |(i, phi): (usize, &Phi)| {
         if !is_word(form.ty(phi.node)) {
             return None;
         }
-        let (mut nodes, mut chain) = (Vec::new(), NodeSet::default());
-        form.reach(phi.next, &mut NodeSet::default(), &mut |n| nodes.push(n));
-        nodes.sort_unstable();
-        for node in nodes {
-            if node == phi.node
-                || form
-                    .as_op(node)
-                    .is_some_and(|op| op.args.iter().any(|&a| chain.contains(a)))
-            {
-                chain.insert(node);
-            }
-        }
-        let mut found = Chain {
-            form,
-            phi: phi.node,
-            nodes: chain,
-            opcode: None,
-            budget: 64,
-        };
-        let is_read = others || read.contains(&phi.node);
-        if let Some(operand) = found.operand(phi.next).flatten() {
-            return Some(Reduction {
-                opcode: found.opcode?,
-                operand,
-                factor: 1,
-                is_read,
-            });
-        }
-        found.budget = 64;
-        let (factor, operand) = found.linear(phi.next).filter(|_| !is_read)?;
-        Some(Reduction {
-            opcode: Opcode::Iadd,
-            operand,
-            factor,
-            is_read,
-        })
+        let feeds = |(j, other): (usize, &Phi)| i != j && form.uses(other.next, phi.node);
+        let is_read = read.contains(&phi.node) || l.phis.iter().enumerate().any(feeds);
+        Chain::of(form, phi).reduction(phi.next, is_read)
     };
     l.phis.iter().enumerate().map(reduction).collect()
 }
@@ -96,7 +61,44 @@ struct Chain<'a> {
     budget: u32,
 }
 
-impl Chain<'_> {
+impl<'a> Chain<'a> {
+    fn of(form: &'a mut Form, phi: &Phi) -> Chain<'a> {
+        let (mut below, mut nodes) = (Vec::new(), NodeSet::default());
+        form.reach(phi.next, &mut NodeSet::default(), &mut |n| below.push(n));
+        below.sort_unstable();
+        for node in below {
+            let continues = |op: &Op| op.args.iter().any(|&arg| nodes.contains(arg));
+            if node == phi.node || form.as_op(node).is_some_and(continues) {
+                nodes.insert(node);
+            }
+        }
+        Chain {
+            form,
+            phi: phi.node,
+            nodes,
+            opcode: None,
+            budget: MAX_STEPS,
+        }
+    }
+
+    fn reduction(mut self, next: Node, is_read: bool) -> Option<Reduction> {
+        let (opcode, factor, operand) = match self.operand(next).flatten() {
+            Some(operand) => (self.opcode?, 1, operand),
+            None if is_read => return None,
+            None => {
+                self.budget = MAX_STEPS;
+                let (factor, operand) = self.linear(next)?;
+                (Opcode::Iadd, factor, operand)
+            }
+        };
+        Some(Reduction {
+            opcode,
+            operand,
+            factor,
+            is_read,
+        })
+    }
+
     /// `node` as a constant multiple of the phi plus a value that does not depend on it.
     fn linear(&mut self, node: Node) -> Option<(i64, Node)> {
         let ty = self.form.ty(node);
@@ -132,6 +134,7 @@ impl Chain<'_> {
             self.form.binary_imm(Opcode::Imul, rest, scale),
         ))
     }
+
     /// What `node` combines with the phi: `Some(None)` if nothing, `None` if it is no such node.
     fn operand(&mut self, node: Node) -> Option<Option<Node>> {
         use Opcode::*;

@@ -47,30 +47,14 @@ fn flatten_with(
         }
         match item {
             Item::If { cond, arms, merges }
-                if can_flatten(form, cond, &arms, &merges, which, &reached) =>
-            {
-                let [first, second] = arms.map(|arm| {
-                    arm.into_iter()
-                        .partition::<Vec<_>, _>(|item| matches!(item, Item::Load { .. }))
-                });
-                items.extend(first.0.into_iter().chain(second.0));
-                for pair in first.1.into_iter().zip(second.1) {
-                    if let (Item::Store { value, access }, Item::Store { value: other, .. }) = pair
-                    {
-                        items.push(Item::Store {
-                            value: form.select(cond, value, other),
-                            access,
-                        });
+                if match which {
+                    Flatten::Cheap => {
+                        arms.iter().all(Vec::is_empty) && is_cheap(form, cond, &merges)
                     }
-                }
-                for Merge {
-                    result,
-                    values: [a, b],
-                } in merges
-                {
-                    let chosen = form.select(cond, a, b);
-                    form.define(result, chosen);
-                }
+                    Flatten::All => may_both_run(&arms, &reached),
+                } =>
+            {
+                run_both(form, cond, &arms, &merges, items);
                 changed = true;
             }
             item => items.push(item),
@@ -79,53 +63,68 @@ fn flatten_with(
     changed
 }
 
-fn can_flatten(
-    form: &Form,
+/// The loads that `arm` starts with, and the rest.
+fn split_loads(arm: &[Item]) -> (&[Item], &[Item]) {
+    let is_load = |item: &&Item| matches!(item, Item::Load { .. });
+    arm.split_at(arm.iter().take_while(is_load).count())
+}
+
+/// Appends to `out` the loads of both arms, and one store for each pair of theirs.
+fn run_both(
+    form: &mut Form,
     cond: Node,
     arms: &[Vec<Item>; 2],
     merges: &[Merge],
-    which: Flatten,
-    reached: &[Access],
-) -> bool {
-    if which == Flatten::Cheap {
-        let (mut seen, mut operations) = (NodeSet::default(), 0);
-        form.reach(cond, &mut seen, &mut |_| {});
-        let mut slow = false;
-        for value in merges.iter().flat_map(|m| m.values) {
-            form.reach(value, &mut seen, &mut |n| {
-                let op = form.as_op(n).filter(|_| form.varies(n) != 0);
-                operations += usize::from(op.is_some());
-                slow |= op.is_some_and(|op| !is_word(form.ty(n)) || op.opcode.can_trap());
-            });
+    out: &mut Vec<Item>,
+) {
+    let (first_loads, first_stores) = split_loads(&arms[0]);
+    let (second_loads, second_stores) = split_loads(&arms[1]);
+    out.extend(first_loads.iter().chain(second_loads).cloned());
+    for pair in first_stores.iter().zip(second_stores) {
+        if let (&Item::Store { value, access }, &Item::Store { value: other, .. }) = pair {
+            let value = form.select(cond, value, other);
+            out.push(Item::Store { value, access });
         }
-        // A branch that keeps a record and its place is seldom taken. As selects, each iteration
-        // would wait for the comparison of the one before.
-        let keeps_record = merges.len() > 1
-            && merges
-                .iter()
-                .flat_map(|m| m.values)
-                .any(|value| form.uses(cond, value));
-        return arms.iter().all(Vec::is_empty)
-            && !keeps_record
-            && merges.iter().all(|m| is_word(form.ty(m.result)))
-            && operations + merges.len() <= CHEAP_ARMS + 1
-            && !slow;
     }
-    let loads = |arm: &[Item]| {
-        arm.iter()
-            .take_while(|item| matches!(item, Item::Load { .. }))
-            .count()
-    };
-    let [(first_loads, first_stores), (second_loads, second_stores)] =
-        [0, 1].map(|i| arms[i].split_at(loads(&arms[i])));
-    let safe = |load: &Item, other: &[Item]| {
-        let others = other.iter().filter_map(Item::access).chain(reached);
-        load.access().is_some_and(|load| {
-            load.is_plain()
-                && (load.speculable
-                    || others
-                        .into_iter()
-                        .any(|o| o.is_plain() && o.addr == load.addr && o.bytes() >= load.bytes()))
+    for merge in merges {
+        let chosen = form.select(cond, merge.values[0], merge.values[1]);
+        form.define(merge.result, chosen);
+    }
+}
+
+/// Whether scalar code is better off computing both sides of `merges`.
+fn is_cheap(form: &Form, cond: Node, merges: &[Merge]) -> bool {
+    let values = || merges.iter().flat_map(|merge| merge.values);
+    let (mut seen, mut operations, mut slow) = (NodeSet::default(), 0, false);
+    form.reach(cond, &mut seen, &mut |_| {});
+    for value in values() {
+        form.reach(value, &mut seen, &mut |n| {
+            let op = form.as_op(n).filter(|_| form.varies(n) != 0);
+            operations += usize::from(op.is_some());
+            slow |= op.is_some_and(|op| !is_word(form.ty(n)) || op.opcode.can_trap());
+        });
+    }
+    // A branch that keeps a record and its place is seldom taken. As selects, each iteration
+    // would wait for the comparison of the one before.
+    let keeps_record = merges.len() > 1 && values().any(|value| form.uses(cond, value));
+    !keeps_record
+        && merges.iter().all(|merge| is_word(form.ty(merge.result)))
+        && operations + merges.len() <= CHEAP_ARMS + 1
+        && !slow
+}
+
+/// Whether each arm is loads that are safe without the branch, and then stores that the other
+/// arm makes too.
+fn may_both_run(arms: &[Vec<Item>; 2], reached: &[Access]) -> bool {
+    let (first_loads, first_stores) = split_loads(&arms[0]);
+    let (second_loads, second_stores) = split_loads(&arms[1]);
+    let are_safe = |loads: &[Item], other_arm: &[Item]| {
+        loads.iter().filter_map(Item::access).all(|load| {
+            let mut certain = other_arm.iter().filter_map(Item::access).chain(reached);
+            let covers = |other: &Access| {
+                other.is_plain() && other.addr == load.addr && other.bytes() >= load.bytes()
+            };
+            load.is_plain() && (load.speculable || certain.any(covers))
         })
     };
     let paired = |pair: (&Item, &Item)| match pair {
@@ -136,6 +135,6 @@ fn can_flatten(
     };
     first_stores.len() == second_stores.len()
         && first_stores.iter().zip(second_stores).all(paired)
-        && first_loads.iter().all(|load| safe(load, &arms[1]))
-        && second_loads.iter().all(|load| safe(load, &arms[0]))
+        && are_safe(first_loads, &arms[1])
+        && are_safe(second_loads, &arms[0])
 }

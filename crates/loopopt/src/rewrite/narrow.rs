@@ -4,10 +4,11 @@
 //! m: i32; for i { m = max(sext(m as i16), sext(a[i])) }    =>    m: i16; for i { m = max(m, a[i]) }
 //! ```
 //!
-//! Wasm has no narrow locals, so this is how a `short` accumulator arrives.
+//! Wasm has no narrow locals, so this is how a `short` accumulator arrives. An unsigned one is
+//! masked instead.
 
 use crate::form::{Form, Item, Loop, Node, Phi, Range, each_item};
-use cranelift_codegen::ir::{Opcode, Type};
+use cranelift_codegen::ir::{Opcode, Type, types};
 
 /// Narrows the phis in `items`, and says whether there were any.
 pub(crate) fn narrow(form: &mut Form, items: &mut [Item]) -> bool {
@@ -46,11 +47,39 @@ fn narrow_type(form: &Form, l: &Loop, phi: Phi) -> Option<(Type, bool)> {
     let (&[cut], false) = (&users[..], is_named) else {
         return None;
     };
-    let ty = form
-        .args_of::<1>(cut, Opcode::Ireduce)
-        .map(|_| form.ty(cut))?;
-    let signed = fits(Range::signed(ty.bits()));
+    let (ty, may_be_signed) = match masked(form, cut) {
+        Some((_, ty)) => (ty, false),
+        None => (
+            form.args_of::<1>(cut, Opcode::Ireduce)
+                .map(|_| form.ty(cut))?,
+            true,
+        ),
+    };
+    let signed = may_be_signed && fits(Range::signed(ty.bits()));
     (signed || fits(Range::unsigned(ty.bits()))).then_some((ty, signed))
+}
+
+/// The value whose low byte or half `node` keeps by a mask, and the type of that part.
+fn masked(form: &Form, node: Node) -> Option<(Node, Type)> {
+    let [x, mask] = form.args_of(node, Opcode::Band)?;
+    match form.as_const(mask)? {
+        0xff => Some((x, types::I8)),
+        0xffff => Some((x, types::I16)),
+        _ => None,
+    }
+}
+
+/// The value of type `ty` that `node` is the `extension` of.
+fn unextended(form: &mut Form, node: Node, extension: Opcode, ty: Type) -> Option<Node> {
+    match masked(form, node) {
+        Some((x, kept)) if kept == ty && extension == Opcode::Uextend => {
+            Some(form.resize(x, ty, false))
+        }
+        _ => form
+            .args_of(node, extension)
+            .map(|[x]| x)
+            .filter(|&x| form.ty(x) == ty),
+    }
 }
 
 fn narrowed(form: &mut Form, phi: Phi, ty: Type, signed: bool) -> Phi {
@@ -74,13 +103,10 @@ fn narrow_extremum(form: &mut Form, node: Node, ty: Type) -> Option<Node> {
     use Opcode::*;
     let op = form
         .as_op(node)
-        .filter(|op| matches!(op.opcode, Smin | Smax | Umin | Umax))?;
-    let extended = |extension| {
-        let [[a], [b]] = [
-            form.args_of(op.args[0], extension)?,
-            form.args_of(op.args[1], extension)?,
-        ];
-        (form.ty(a) == ty && form.ty(b) == ty).then_some((a, b))
+        .filter(|op| matches!(op.opcode, Smin | Smax | Umin | Umax))?
+        .clone();
+    let mut extended = |extension| {
+        unextended(form, op.args[0], extension, ty).zip(unextended(form, op.args[1], extension, ty))
     };
     let (opcode, (a, b)) = match (op.opcode, extended(Uextend)) {
         (Smin | Umin, Some(operands)) => (Umin, operands),

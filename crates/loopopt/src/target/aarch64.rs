@@ -12,6 +12,7 @@ pub(super) fn describe() -> Target {
             level: 0,
             operation,
             shuffle,
+            fused: |_, _, _| None,
         }),
         ..CONSERVATIVE
     }

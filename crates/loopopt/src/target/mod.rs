@@ -31,6 +31,9 @@ pub(crate) struct Target {
     pub loads_floats_as_integers: bool,
     /// A pairwise sum of widened lanes, or of their products, is one instruction.
     pub fuses_products: bool,
+    /// Floats become `i32` lanes by `x86_cvtt2dq`, and only the low half of a vector of `i32`
+    /// becomes `f64` lanes in one instruction.
+    pub converts_as_x86: bool,
     pub extend: u32,
     pub multiply: u32,
     pub divide: u32,
@@ -47,6 +50,7 @@ struct Vectors {
     /// test of lanes by the type of its operand.
     operation: fn(u8, Opcode, Type) -> Option<u32>,
     shuffle: fn(u8, Shuffle) -> Option<u32>,
+    fused: fn(&Form, &Op, Type) -> Option<u32>,
 }
 
 /// The comparisons of float vectors that every target with vectors has.
@@ -66,6 +70,7 @@ const CONSERVATIVE: Target = Target {
     max_offset: 255,
     loads_floats_as_integers: false,
     fuses_products: false,
+    converts_as_x86: false,
     extend: 1,
     multiply: 1,
     divide: 20,
@@ -158,6 +163,11 @@ impl Target {
             {
                 self.vector_cost(op.opcode, ty)
             }
+            _ if ty.is_vector()
+                && let Some(rest) = self.fused_cost(form, op, ty) =>
+            {
+                Some(rest)
+            }
             _ if ty.is_vector() => self.vector_cost(op.opcode, ty),
             // Cranelift multiplies instead.
             (Opcode::Udiv | Opcode::Sdiv | Opcode::Urem | Opcode::Srem, _)
@@ -167,6 +177,11 @@ impl Target {
             }
             _ => Some(self.scalar_cost(op.opcode)),
         }
+    }
+
+    /// What the vector operation `op` adds to its operand, if Cranelift lowers the two as one.
+    fn fused_cost(&self, form: &Form, op: &Op, ty: Type) -> Option<u32> {
+        (self.vectors?.fused)(form, op, ty)
     }
 
     /// The cost of a shuffle of two vectors by `mask`, if the target has it.

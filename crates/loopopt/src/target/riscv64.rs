@@ -14,6 +14,7 @@ pub(super) fn describe(has: &dyn Fn(&str) -> bool) -> Target {
             level: 0,
             operation,
             shuffle,
+            fused: |_, _, _| None,
         }),
         ..CONSERVATIVE
     }

@@ -78,7 +78,7 @@ fn spellings(opcode: Opcode, ty: Type) -> Vec<(Type, String)> {
         FcvtFromSint | FcvtFromUint => {
             from(like(Type::is_int).filter(|_| float), &format!(".{ty} v1"))
         }
-        FcvtToSintSat | FcvtToUintSat => {
+        FcvtToSintSat | FcvtToUintSat | X86Cvtt2dq => {
             from(like(Type::is_float).filter(|_| int), &format!(".{ty} v1"))
         }
         Band | Bor | Bxor => when(true, " v1, v2"),

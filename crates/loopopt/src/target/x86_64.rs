@@ -1,6 +1,8 @@
 //! x86-64, from SSE2 to AVX-512. Cranelift uses 128-bit registers at every level.
 
 use super::{CONSERVATIVE, Shuffle, Target, Vectors};
+use crate::form::{Form, Imm, Op};
+use cranelift_codegen::ir::condcodes::FloatCC;
 use cranelift_codegen::ir::{Opcode, Type};
 
 const SSSE3: u8 = 1;
@@ -26,12 +28,14 @@ pub(super) fn describe(has: &dyn Fn(&str) -> bool) -> Target {
         vector_registers: 16,
         max_scale: 8,
         fuses_products: true,
+        converts_as_x86: true,
         loads_floats_as_integers: !has("has_avx"),
         max_offset: 1 << 30,
         vectors: Some(Vectors {
             level,
             operation,
             shuffle,
+            fused,
         }),
         ..CONSERVATIVE
     }
@@ -66,14 +70,33 @@ fn operation(level: u8, opcode: Opcode, ty: Type) -> Option<u32> {
         (Fma, _) if level >= FMA => 1,
         (Fmin | Fmax, _) => 8,
         (Ceil | Floor | Trunc | Nearest, _) if level >= SSE41 => 1,
-        (FcvtFromSint, 32) | (FvpromoteLow | Fvdemote, _) => 1,
+        (FcvtFromSint | X86Cvtt2dq, 32) | (FvpromoteLow | Fvdemote, _) => 1,
         (FcvtFromSint, 64) => 3,
         (FcvtFromUint, 32) => 8,
+        (FcvtFromUint, 64) => 6,
+        (FcvtToUintSat, 32) => with(SSE41, 13, 17),
         (FcvtToSintSat, 32) => 7,
         (Extractlane | Insertlane, _) => with(SSE41, 2, 4),
         (VanyTrue, _) => with(SSE41, 2, 4),
         _ => return None,
     })
+}
+
+fn fused(form: &Form, op: &Op, ty: Type) -> Option<u32> {
+    use Opcode::*;
+    let operand = form.as_op(*op.args.first()?)?;
+    match (op.opcode, operand.opcode, ty.lane_bits()) {
+        (FcvtFromSint, SwidenLow, 64) | (Snarrow, X86Cvtt2dq, 32) => Some(0),
+        (FcvtFromUint, UwidenLow, 64) => Some(1),
+        // `a < b ? a : b` and `a < b ? b : a`.
+        (Bitselect, Bitcast, _) => {
+            let test = form.as_op(operand.args[0])?;
+            let chooses = |a, b| op.args[1..] == [a, b] || op.args[1..] == [b, a];
+            (test.imm == Imm::Float(FloatCC::LessThan) && chooses(test.args[0], test.args[1]))
+                .then_some(0)
+        }
+        _ => None,
+    }
 }
 
 fn shuffle(level: u8, kind: Shuffle) -> Option<u32> {

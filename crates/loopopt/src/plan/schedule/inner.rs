@@ -68,6 +68,7 @@ impl Scheduler<'_> {
             return Err(Reason::Unprofitable);
         }
         let (mut proof, mut schedule) = (self.proof.clone(), Schedule::default());
+        schedule.limit(l.level, self.most(l));
         let alignment = self.reading_ahead(l, lanes)?;
         self.memory
             .allow_lanes(self.form, &mut proof, l.level, lanes)?;
@@ -118,6 +119,7 @@ impl Scheduler<'_> {
             proof.guard.test(aligned, true);
         }
         self.vector_sizes.push((l.level, body));
+        self.schedule.limit(l.level, self.most(l));
         (self.proof, self.alignment) = (proof, alignment.map(|stream| stream.1));
         self.set(l, steps);
         Ok(())

@@ -3,7 +3,7 @@
 use super::resize::bits_for;
 use super::{Id, Parts, Replicator, vector_of};
 use crate::Reason;
-use crate::form::{Imm, Node, Op};
+use crate::form::{Imm, Node, Op, Range};
 use crate::target;
 use cranelift_codegen::ir::condcodes::{CondCode, FloatCC};
 use cranelift_codegen::ir::{Opcode, Type, types};
@@ -77,71 +77,71 @@ impl Replicator<'_> {
     pub(super) fn convert(&mut self, id: Id, op: &Op, lane: Type) -> Result<Parts, Reason> {
         use Opcode::*;
         let (x, ty) = (op.args[0], vector_of(lane)?);
-        let (from, range) = (self.form.ty(x), self.form.range(x));
+        let from = self.form.ty(x);
         vector_of(from)?;
         let (opcode, source) = match op.opcode {
             Bitcast => {
-                return Ok(self
-                    .vector(id, x, from)?
-                    .iter()
-                    .map(|&part| self.cast(part, ty))
-                    .collect());
+                let parts = self.vector(id, x, from)?;
+                return Ok(parts.iter().map(|&part| self.cast(part, ty)).collect());
             }
             FcvtToSintSat | FcvtToUintSat if from.bits() == lane.bits() => {
                 (op.opcode, self.vector(id, x, from)?)
             }
-            FcvtFromSint | FcvtFromUint => {
-                let signed = op.opcode == FcvtFromSint;
-                let range = if signed {
-                    range
-                } else {
-                    range.as_unsigned(from)
-                };
-                let fits_signed = range.within(crate::form::Range::signed(lane.bits()));
-                if bits_for(range) > lane.bits() {
-                    return Err(Reason::NoVectorForm(op.opcode, ty));
-                }
-                let narrow = self.ints(id, x, from.bits().min(lane.bits()))?;
-                (
-                    if fits_signed {
-                        FcvtFromSint
-                    } else {
-                        FcvtFromUint
-                    },
-                    self.widen(narrow, lane.bits(), signed)?,
-                )
-            }
+            FcvtFromSint | FcvtFromUint => return self.integers_to_floats(id, op, ty),
             Fpromote if from == types::F32 && lane == types::F64 => {
-                let parts = self.vector(id, x, from)?;
-                let half = |this: &mut Self, i: usize| {
-                    this.shuffle(
-                        parts[i / 2],
-                        parts[i / 2],
-                        target::Shuffle::mask(8, |j| if i.is_multiple_of(2) { j } else { 1 }),
-                    )
-                };
-                (
-                    FvpromoteLow,
-                    (0..self.parts(64))
-                        .map(|i| half(self, i))
-                        .collect::<Result<_, _>>()?,
-                )
+                let singles = self.vector(id, x, from)?;
+                (FvpromoteLow, self.low_halves(&singles)?)
             }
             Fdemote if from == types::F64 && lane == types::F32 => {
-                let halves: Parts = self
-                    .vector(id, x, from)?
-                    .iter()
-                    .map(|&part| self.make(Fvdemote, ty, &[part]))
-                    .collect::<Result<_, _>>()?;
+                let doubles = self.vector(id, x, from)?;
+                let halves = self.each_part(Fvdemote, ty, &doubles)?;
                 return self.pairwise(&halves, |this, a, b| {
                     this.shuffle(a, b, target::Shuffle::zip(8, false))
                 });
             }
             _ => return Err(Reason::NoVectorForm(op.opcode, ty)),
         };
-        source
-            .iter()
-            .map(|&part| self.make(opcode, ty, &[part]))
+        self.each_part(opcode, ty, &source)
+    }
+
+    fn integers_to_floats(&mut self, id: Id, op: &Op, ty: Type) -> Result<Parts, Reason> {
+        let (x, signed, bits) = (
+            op.args[0],
+            op.opcode == Opcode::FcvtFromSint,
+            ty.lane_bits(),
+        );
+        let (from, mut range) = (self.form.ty(x), self.form.range(x));
+        if !signed {
+            range = range.as_unsigned(from);
+        }
+        if bits_for(range) > bits {
+            return Err(Reason::NoVectorForm(op.opcode, ty));
+        }
+        let by_halves = bits == 64 && self.target.converts_as_x86 && bits_for(range) <= 32;
+        let width = if by_halves { 32 } else { bits };
+        let narrow = self.ints(id, x, from.bits().min(width))?;
+        let mut ints = self.widen(narrow, width, signed)?;
+        let (widen, opcode) = if range.within(Range::signed(width)) {
+            (Opcode::SwidenLow, Opcode::FcvtFromSint)
+        } else {
+            (Opcode::UwidenLow, Opcode::FcvtFromUint)
+        };
+        if by_halves {
+            let halves = self.low_halves(&ints)?;
+            ints = self.each_part(widen, types::I64X2, &halves)?;
+        }
+        self.each_part(opcode, ty, &ints)
+    }
+
+    /// For each two lanes of 32 bits in `parts`, a vector that starts with them.
+    fn low_halves(&mut self, parts: &Parts) -> Result<Parts, Reason> {
+        let half = |i: usize| {
+            let mask = target::Shuffle::mask(8, |j| if i.is_multiple_of(2) { j } else { 1 });
+            (parts[i / 2], mask)
+        };
+        (0..self.parts(64))
+            .map(half)
+            .map(|(part, mask)| self.shuffle(part, part, mask))
             .collect()
     }
 }

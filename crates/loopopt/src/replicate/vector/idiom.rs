@@ -1,12 +1,12 @@
-//! Scalar spellings of what vectors do in one instruction, and of what they can only do otherwise.
+//! Scalar spellings of what vectors do in narrow lanes, in an instruction or a few.
 
-use super::resize::bits_for;
+use super::resize::{bits_for, lane_range};
+use super::truncation::Truncation;
 use super::{Id, Parts, Replicator, int_lane, vector_of};
 use crate::Reason;
-use crate::form::{Node, Op, Range};
-use crate::target::Shuffle;
+use crate::form::{Node, Range};
+use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
-use cranelift_codegen::ir::{Opcode, Type, types};
 
 /// A node whose values fit the lanes of its operands.
 #[derive(Clone, Copy)]
@@ -17,6 +17,8 @@ pub(super) enum Idiom {
     Distance([Node; 2], u32, bool),
     /// A value clamped to the range of narrower lanes, and whether that is signed.
     Clamp(Node, u32, bool),
+    /// A float converted to an integer.
+    Truncation(Truncation),
 }
 
 impl Idiom {
@@ -25,6 +27,7 @@ impl Idiom {
             Idiom::Binary(_, _, bits) | Idiom::Distance(_, bits, _) | Idiom::Clamp(_, bits, _) => {
                 bits
             }
+            Idiom::Truncation(_) => 32,
         }
     }
 }
@@ -34,12 +37,17 @@ impl Replicator<'_> {
         let idiom = self
             .clamp(node)
             .or_else(|| self.average(node))
-            .or_else(|| self.distance(node))?;
+            .or_else(|| self.distance(node))
+            .or_else(|| self.truncation(node).map(Idiom::Truncation))?;
         match idiom {
             Idiom::Binary(opcode, args, bits) => (self.has(opcode, int_lane(bits))
                 && args.iter().all(|&a| self.floor(a) <= bits))
             .then_some(idiom),
-            Idiom::Clamp(_, bits, _) => self.has(Opcode::Snarrow, int_lane(bits)).then_some(idiom),
+            Idiom::Truncation(_) => Some(idiom),
+            // A value that fits the narrow lanes as it is need not be widened for a pack.
+            Idiom::Clamp(x, bits, _) => (self.has(Opcode::Snarrow, int_lane(bits))
+                && bits_for(self.form.range(x)).max(self.floor(x)) > bits)
+                .then_some(idiom),
             Idiom::Distance(args, bits, _) => {
                 args.iter().all(|&a| self.floor(a) <= bits).then_some(idiom)
             }
@@ -71,13 +79,7 @@ impl Replicator<'_> {
         let candidates = [(8, false), (8, true), (16, false), (16, true)]
             .into_iter()
             .filter(|&(bits, _)| x != node && bits < full);
-        let lanes = |(bits, signed)| {
-            if signed {
-                Range::signed(bits)
-            } else {
-                Range::unsigned(bits)
-            }
-        };
+        let lanes = |(bits, signed)| lane_range(bits, signed);
         let (bits, signed) = candidates
             .into_iter()
             .find(|&c| lanes(c).meet(range) == bounds.meet(range) && !range.within(lanes(c)))?;
@@ -157,13 +159,7 @@ impl Replicator<'_> {
 
     /// The lanes of an idiom, and the range of its values.
     pub(super) fn build_idiom(&mut self, id: Id, idiom: Idiom) -> Result<(Parts, Range), Reason> {
-        let lanes = |signed| {
-            if signed {
-                Range::signed(idiom.bits())
-            } else {
-                Range::unsigned(idiom.bits())
-            }
-        };
+        let lanes = |signed| lane_range(idiom.bits(), signed);
         match idiom {
             Idiom::Binary(opcode, [a, b], bits) => {
                 let args = [self.ints(id, a, bits)?, self.ints(id, b, bits)?];
@@ -182,6 +178,7 @@ impl Replicator<'_> {
                 let ends = [self.partwise(max, &args)?, self.partwise(min, &args)?];
                 Ok((self.partwise(Opcode::Isub, &ends)?, lanes(false)))
             }
+            Idiom::Truncation(truncation) => self.truncate(id, truncation),
             Idiom::Clamp(x, bits, signed) => {
                 let mut width = if self.form.range(x).within(Range::signed(16)) && bits == 8 {
                     16
@@ -204,162 +201,5 @@ impl Replicator<'_> {
                 Ok((parts, lanes(signed)))
             }
         }
-    }
-
-    /// The low 32 bits of a sum with products of halves among its terms, as a filter's is. Each
-    /// two products are interleaved, and then multiplied and added at once.
-    pub(super) fn paired_products(&mut self, id: Id, sum: Node) -> Result<Option<Parts>, Reason> {
-        const MAX_TERMS: usize = 64;
-        let (mut work, mut products, mut others) = (vec![sum], Vec::new(), Vec::new());
-        while let Some(term) = work.pop() {
-            match (
-                self.form.args_of::<2>(term, Opcode::Iadd),
-                self.form.args_of(term, Opcode::Imul),
-            ) {
-                (Some(args), _)
-                    if self.diverges(term)
-                        && work.len() + products.len() + others.len() < MAX_TERMS =>
-                {
-                    work.extend(args)
-                }
-                (_, Some([a, b])) if self.diverges(term) && self.is_half(a) && self.is_half(b) => {
-                    products.push((term, [a, b]))
-                }
-                _ => others.push(term),
-            }
-        }
-        if products.len() < 2
-            || !self.target.fuses_products
-            || !self.has(Opcode::IaddPairwise, types::I32)
-        {
-            return Ok(None);
-        }
-        others.extend(
-            products
-                .chunks_exact(2)
-                .remainder()
-                .iter()
-                .map(|product| product.0),
-        );
-        let mut terms = others
-            .into_iter()
-            .map(|term| self.ints(id, term, 32))
-            .collect::<Result<Vec<_>, _>>()?;
-        for pair in products.chunks_exact(2) {
-            let mut zipped = |factor: usize| {
-                let (a, b) = (
-                    self.ints(id, pair[0].1[factor], 16)?,
-                    self.ints(id, pair[1].1[factor], 16)?,
-                );
-                // Both halves of two splats zip to the same.
-                let uniform = pair.iter().all(|product| !self.diverges(product.1[factor]));
-                (0..self.parts(32))
-                    .map(|i| {
-                        self.shuffle(a[i / 2], b[i / 2], Shuffle::zip(2, i % 2 == 1 && !uniform))
-                    })
-                    .collect::<Result<Parts, _>>()
-            };
-            let (a, b) = (zipped(0)?, zipped(1)?);
-            terms.push(
-                a.iter()
-                    .zip(&b)
-                    .map(|(&a, &b)| self.dot(a, b))
-                    .collect::<Result<_, _>>()?,
-            );
-        }
-        let column = |i: usize| terms.iter().map(|parts| parts[i]).collect();
-        (0..self.parts(32))
-            .map(|i| self.tree(Opcode::Iadd, column(i)))
-            .collect::<Result<_, _>>()
-            .map(Some)
-    }
-
-    /// `c ? x + y : x` as `x + (c ? y : 0)`, which takes one mask where a blend takes three.
-    fn masked_operand(&mut self, select: &Op) -> Option<Node> {
-        use Opcode::*;
-        let form = &mut *self.form;
-        [1, 2].into_iter().find_map(|changed| {
-            let (plain, op) = (
-                select.args[3 - changed],
-                form.as_op(select.args[changed])?.clone(),
-            );
-            let zero = form.int(form.ty(plain), 0);
-            (matches!(op.opcode, Iadd | Isub | Bor | Bxor) && op.args[0] == plain && plain != zero)
-                .then_some(())?;
-            let masked = if changed == 1 {
-                form.select(select.args[0], op.args[1], zero)
-            } else {
-                form.select(select.args[0], zero, op.args[1])
-            };
-            let other = form.binary(op.opcode, plain, masked);
-            let range = form.range(plain).hull(form.range(select.args[changed]));
-            (bits_for(form.range(other)) <= bits_for(range)).then_some(other)
-        })
-    }
-
-    /// `node` in operations that vectors have, if `op` is none of them.
-    pub(super) fn respelt(&mut self, node: Node, op: &Op) -> Option<Node> {
-        use Opcode::*;
-        let form = &mut *self.form;
-        let (ty, x) = (form.ty(node), *op.args.first()?);
-        if op.opcode == Select {
-            return self.masked_operand(op).map(|other| self.track(other));
-        }
-        let (bits, c) = (i64::from(ty.bits()), form.as_const(*op.args.get(1)?)?);
-        let other = match op.opcode {
-            Rotl | Rotr => {
-                let left = if op.opcode == Rotl {
-                    c
-                } else {
-                    c.wrapping_neg()
-                } & (bits - 1);
-                let (high, low) = (
-                    form.binary_imm(Ishl, x, left),
-                    form.binary_imm(Ushr, x, (bits - left) & (bits - 1)),
-                );
-                form.binary(Bor, high, low)
-            }
-            Urem | Srem => {
-                let quotient =
-                    form.binary(if op.opcode == Urem { Udiv } else { Sdiv }, x, op.args[1]);
-                let covered = form.binary(Imul, quotient, op.args[1]);
-                form.binary(Isub, x, covered)
-            }
-            Sdiv if c > 1 && c.count_ones() == 1 => {
-                let sign = form.binary_imm(Sshr, x, bits - 1);
-                let bias = form.binary_imm(Band, sign, c - 1);
-                let biased = form.binary(Iadd, x, bias);
-                form.binary_imm(Sshr, biased, c.trailing_zeros().into())
-            }
-            Udiv | Sdiv if c > 1 && bits <= 32 => {
-                // Rounding the reciprocal up is exact while the error stays below one part in `c`.
-                let signed = op.opcode == Sdiv;
-                let range = if signed {
-                    form.range(x)
-                } else {
-                    form.range(x).as_unsigned(ty)
-                };
-                let (most, c) = (range.hi.max(-range.lo), i128::from(c));
-                let factor = |shift: u32| (1i128 << shift) / c + 1;
-                let shift = (0..64).find(|&s| (factor(s) * c - (1 << s)) * most < 1 << s)?;
-                let fits = |wide: &Type| {
-                    factor(shift) * most < 1 << (wide.bits() - u32::from(signed))
-                        && shift < wide.bits()
-                };
-                let wide = form.resize(x, [types::I32, types::I64].into_iter().find(fits)?, signed);
-                let product = form.binary_imm(Imul, wide, factor(shift) as i64);
-                let floor =
-                    form.binary_imm(if signed { Sshr } else { Ushr }, product, shift.into());
-                let floor = form.resize(floor, ty, false);
-                let sign = if signed {
-                    form.binary_imm(Sshr, x, bits - 1)
-                } else {
-                    form.int(ty, 0)
-                };
-                form.binary(Isub, floor, sign)
-            }
-            _ => return None,
-        };
-        Some(self.track(other))
     }
 }

@@ -85,13 +85,15 @@ impl Replicator<'_> {
         if let Some(idiom) = self.idiom(node) {
             let (parts, range) = self.build_idiom(id, idiom)?;
             return self.resize(parts, bits, range);
-        } else if let Some(other) = self.respelt(node, op) {
+        } else if let Some(other) = self.respelt(op) {
             return self.ints(id, other, bits);
         } else if op.opcode == Opcode::Ireduce {
             return self.ints(id, op.args[0], bits);
         } else if self.is_truth(node) {
             let mask = self.mask(id, node, bits)?;
             return self.partwise(Opcode::Ineg, &[mask]);
+        } else if let Some(parts) = self.extended_in_place(id, op, bits)? {
+            return Ok(parts);
         } else if let Some(parts) = self.high_bits(id, op, bits)? {
             return Ok(parts);
         }
@@ -119,6 +121,22 @@ impl Replicator<'_> {
         };
         let parts = paired.map_or_else(|| self.operate(id, op, width, full), Ok)?;
         self.resize(parts, bits, range)
+    }
+
+    /// An extension of the low bits of a value that is in lanes of `bits` already.
+    fn extended_in_place(&mut self, id: Id, op: &Op, bits: u32) -> Result<Option<Parts>, Reason> {
+        if !matches!(op.opcode, Opcode::Uextend | Opcode::Sextend) {
+            return Ok(None);
+        }
+        let kept = self.form.ty(op.args[0]).bits();
+        let whole = self.form.args_of(op.args[0], Opcode::Ireduce);
+        let Some([whole]) = whole.filter(|&[whole]| kept < bits && self.floor(whole) >= bits)
+        else {
+            return Ok(None);
+        };
+        let parts = self.ints(id, whole, bits)?;
+        let extend = |&part: &Node| self.extend_low(part, kept, op.opcode == Opcode::Sextend);
+        parts.iter().map(extend).collect::<Result<_, _>>().map(Some)
     }
 
     /// `bits` from the middle of a wider value, which need not be computed in full.
@@ -302,6 +320,13 @@ impl Replicator<'_> {
                 let cond = this.scalar(id, node);
                 let ones = this.form.apply(Opcode::Bmask, int_lane(bits), &[cond]);
                 return Ok(smallvec![this.splat(ones)?; this.parts(bits)]);
+            }
+            if let Some((IntCC::Equal, truth, zero)) = this.form.comparison(node)
+                && this.form.as_const(zero) == Some(0)
+                && this.is_truth(truth)
+            {
+                let opposite = this.mask(id, truth, bits)?;
+                return this.partwise(Opcode::Bnot, &[opposite]);
             }
             let op = match this
                 .form

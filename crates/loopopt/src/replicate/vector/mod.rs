@@ -1,30 +1,38 @@
-//! The lanes of an instance: which nodes differ between them, and each node as vectors.
+//! Each node of an instance as vectors.
 //!
 //! A value of `count` lanes takes as many 128-bit *parts* as it needs. If it needs less than one,
 //! the lanes past `count` hold anything. An integer may be held in lanes narrower than its type,
 //! which then have its low bits.
 
-mod access;
+mod contest;
+mod divide;
 mod float;
+mod gather;
 mod idiom;
 mod integer;
+mod item;
+mod lanes;
 mod ops;
 mod permute;
+mod products;
+mod record;
 mod reduce;
 mod resize;
+mod respell;
 
-use super::carry::Carry;
-use super::reduction::Reduction;
+mod truncation;
+
+pub(super) use contest::Contest;
+pub(super) use lanes::Lanes;
+pub(crate) use lanes::natural_lanes;
+
 use super::{Id, Replicator};
 use crate::Reason;
-use crate::form::{Def, Form, Item, Level, Loop, Node, NodeSet, Phi, each_item, is_word};
+use crate::form::{Def, Node, NodeSet, Phi, is_word};
 use crate::target::Shuffle;
 use cranelift_codegen::ir::{Opcode, Type, types};
-use rustc_hash::FxHashMap;
-use smallvec::{SmallVec, smallvec};
 
-/// The most parts that the widest value of a loop may take.
-const MAX_PARTS: u32 = 4;
+use smallvec::{SmallVec, smallvec};
 
 pub(super) type Parts = SmallVec<[Node; 4]>;
 
@@ -37,148 +45,6 @@ pub(super) enum Want {
     Mask(Type),
     /// For a phi: the last part of its next value on the pass before.
     Before,
-}
-
-/// The level whose iterations are in lanes.
-pub(super) struct Lanes {
-    level: Level,
-    count: u32,
-    /// The first lane has the last iteration, which suits streams that run downwards.
-    reversed: bool,
-    divergent: NodeSet,
-    /// What the items of the body define.
-    results: NodeSet,
-    /// The next value of each phi that is not a reduction.
-    nexts: FxHashMap<Node, Node>,
-    /// The next value of each scan, with its phi.
-    scans: FxHashMap<Node, (Node, Reduction)>,
-    /// Phis whose lanes are being worked out. To meet one again is to find a recurrence.
-    pending: Vec<Node>,
-    floors: FxHashMap<Node, u32>,
-    depth: u32,
-}
-
-/// The nodes of `l` that differ from one of its iterations to the next, given that no store of
-/// one iteration reaches a load of another.
-fn divergent(form: &Form, l: &Loop, extra: impl Iterator<Item = Node>) -> NodeSet {
-    let mut feeds: Vec<(Node, SmallVec<[Node; 3]>)> = Vec::new();
-    each_item(&l.body, &mut |item| match item {
-        Item::Load { result, access } => feeds.push((*result, smallvec![access.addr])),
-        Item::If { merges, .. } => {
-            feeds.extend(merges.iter().map(|m| (m.result, m.values[..].into())))
-        }
-        Item::Loop(inner) => feeds.extend(
-            inner
-                .phis
-                .iter()
-                .flat_map(|p| [p.node, p.last].map(|n| (n, smallvec![p.init, p.next]))),
-        ),
-        _ => {}
-    });
-    let (mut set, mut seen, mut nodes) =
-        (NodeSet::default(), NodeSet::default(), form.inputs(&l.body));
-    l.phis
-        .iter()
-        .map(|phi| phi.next)
-        .chain(extra)
-        .for_each(|n| form.reach(n, &mut seen, &mut |n| nodes.push(n)));
-    set.extend(l.phis.iter().map(|phi| phi.node));
-    for node in nodes {
-        match form.def(node) {
-            Def::Op(op) => feeds.push((node, op.args.clone())),
-            Def::Affine(a) if a.stride(l.level).is_some() => set.extend([node]),
-            _ => {}
-        }
-    }
-    feeds.sort_unstable_by_key(|feed| feed.0);
-    while feeds
-        .iter()
-        .filter(|(node, from)| from.iter().any(|&n| set.contains(n)) && set.insert(*node))
-        .count()
-        > 0
-    {}
-    set
-}
-
-/// How many lanes suit the loop `l`: enough to fill a vector with its narrowest elements.
-pub(crate) fn natural_lanes(form: &Form, l: &Loop) -> u32 {
-    let varying = divergent(form, l, std::iter::empty());
-    let (mut narrowest, mut widest) = (u32::MAX, 1);
-    each_item(&l.body, &mut |item| {
-        if let Some(access) = item.access().filter(|access| varying.contains(access.addr)) {
-            (narrowest, widest) = (
-                narrowest.min(access.ty.bytes()),
-                widest.max(access.ty.bytes()),
-            );
-        }
-    });
-    if narrowest == u32::MAX {
-        narrowest = l
-            .phis
-            .iter()
-            .map(|phi| form.ty(phi.node).bytes())
-            .max()
-            .unwrap_or(16);
-    }
-    (16 / narrowest).min(16 * MAX_PARTS / widest)
-}
-
-impl Lanes {
-    pub fn new(form: &mut Form, l: &Loop, count: u32, carry: &Carry) -> Lanes {
-        let chained = l
-            .phis
-            .iter()
-            .zip(&carry.reductions)
-            .filter(|(_, reduction)| reduction.is_none());
-        let nexts: FxHashMap<_, _> = chained.map(|(phi, _)| (phi.node, phi.next)).collect();
-        let (mut downwards, mut results) = (0, NodeSet::default());
-        each_item(&l.body, &mut |item| {
-            item.each_result(&mut |result| _ = results.insert(result));
-            let addr = item.access().and_then(|access| form.affine(access.addr));
-            downwards -= addr
-                .and_then(|addr| addr.const_stride(&form.exprs, l.level))
-                .map_or(0, i64::signum);
-        });
-        Lanes {
-            level: l.level,
-            count,
-            reversed: downwards > 0 && nexts.is_empty(),
-            divergent: divergent(
-                form,
-                l,
-                carry
-                    .reductions
-                    .iter()
-                    .chain(&carry.scans)
-                    .flatten()
-                    .map(|r| r.operand),
-            ),
-            results,
-            nexts,
-            scans: l
-                .phis
-                .iter()
-                .zip(&carry.scans)
-                .filter_map(|(phi, scan)| Some((phi.next, (phi.node, (*scan)?))))
-                .collect(),
-            pending: Vec::new(),
-            floors: FxHashMap::default(),
-            depth: 0,
-        }
-    }
-
-    pub fn defines(&self, node: Node) -> bool {
-        self.results.contains(node)
-    }
-
-    /// Which of the instance's iterations `lane` has.
-    fn iteration(&self, lane: u32) -> i64 {
-        i64::from(if self.reversed {
-            self.count - 1 - lane % self.count
-        } else {
-            lane
-        })
-    }
 }
 
 /// The 128-bit vector of `lane`.
@@ -344,11 +210,7 @@ impl Replicator<'_> {
     /// The lanes of an affine: one value for the whole pass, plus a constant for each.
     fn counter(&mut self, id: Id, node: Node, lane: Type) -> Result<Parts, Reason> {
         let (level, per_part) = (self.lanes().level, 128 / lane.bits());
-        let shift = self.instances[id]
-            .shifts
-            .iter()
-            .find(|s| s.0 == level)
-            .map_or(0, |s| s.1);
+        let shift = self.instances[id].shift(level);
         let first = self.scalar(id, node);
         let first = self
             .form

@@ -43,6 +43,19 @@ impl Replicator<'_> {
             .collect()
     }
 
+    /// The conversion `opcode` of each part to `ty`.
+    pub(super) fn each_part(
+        &mut self,
+        opcode: Opcode,
+        ty: Type,
+        parts: &[Node],
+    ) -> Result<Parts, Reason> {
+        parts
+            .iter()
+            .map(|&part| self.make(opcode, ty, &[part]))
+            .collect()
+    }
+
     pub(super) fn shift(&mut self, opcode: Opcode, vector: Node, by: u32) -> Result<Node, Reason> {
         let by = self.form.int(types::I32, by.into());
         self.lanewise(opcode, &[vector, by])

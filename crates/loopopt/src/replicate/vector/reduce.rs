@@ -98,7 +98,6 @@ impl Replicator<'_> {
     fn narrow_sums(&mut self, id: Id, operand: Node) -> Result<Option<Parts>, Reason> {
         let (full, count) = (self.form.ty(operand).bits(), self.lanes().count);
         let mut range = self.form.range(operand);
-
         let extended = self
             .form
             .args_of(operand, Opcode::Sextend)
@@ -151,11 +150,6 @@ impl Replicator<'_> {
         }
     }
 
-    /// Whether `node` fits signed lanes of 16 bits, and comes from none wider.
-    pub(super) fn is_half(&mut self, node: Node) -> bool {
-        self.form.range(node).within(Range::signed(16)) && self.floor(node) <= 16
-    }
-
     fn halves(&mut self, vector: Node, signed: bool) -> Result<[Node; 2], Reason> {
         let ty = vector_of(int_lane(2 * self.form.ty(vector).lane_bits()))?;
         let [low, high] = if signed {
@@ -179,13 +173,7 @@ impl Replicator<'_> {
         }
         let pairs = self.cast(vector, vector_of(wide)?);
         let right = if signed { Opcode::Sshr } else { Opcode::Ushr };
-        let low = if signed {
-            let raised = self.shift(Opcode::Ishl, pairs, bits)?;
-            self.shift(right, raised, bits)?
-        } else {
-            let mask = self.lane_constants(wide, |_| (1 << bits) - 1)?;
-            self.lanewise(Opcode::Band, &[pairs, mask])?
-        };
+        let low = self.extend_low(pairs, bits, signed)?;
         let high = self.shift(right, pairs, bits)?;
         self.lanewise(Opcode::Iadd, &[low, high])
     }

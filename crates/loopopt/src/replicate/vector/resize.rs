@@ -14,6 +14,15 @@ pub(super) fn bits_for(range: Range) -> u32 {
         .unwrap_or(64)
 }
 
+/// What lanes of `bits` hold.
+pub(super) fn lane_range(bits: u32, signed: bool) -> Range {
+    if signed {
+        Range::signed(bits)
+    } else {
+        Range::unsigned(bits)
+    }
+}
+
 impl Replicator<'_> {
     fn bits(&self, parts: &Parts) -> u32 {
         self.form.ty(parts[0]).lane_bits()
@@ -53,6 +62,23 @@ impl Replicator<'_> {
                 .collect::<Result<_, _>>()?;
         }
         Ok(parts)
+    }
+
+    /// The low `bits` of each lane of `vector`, extended where they are.
+    pub(super) fn extend_low(
+        &mut self,
+        vector: Node,
+        bits: u32,
+        signed: bool,
+    ) -> Result<Node, Reason> {
+        let lane = self.form.ty(vector).lane_type();
+        if signed {
+            let raised = self.shift(Opcode::Ishl, vector, lane.bits() - bits)?;
+            self.shift(Opcode::Sshr, raised, lane.bits() - bits)
+        } else {
+            let mask = self.lane_constants(lane, |_| (1 << bits) - 1)?;
+            self.lanewise(Opcode::Band, &[vector, mask])
+        }
     }
 
     /// The low `bits` of each lane.
