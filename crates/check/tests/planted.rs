@@ -185,6 +185,8 @@ fn wrong_claim_that_loads_are_constant() {
         } = data
             && c.func.dfg.mem_flags[flags].notrap()
             && !c.func.dfg.mem_flags[flags].readonly()
+            // With its counter in a slot, a loop would run until the machine's time limit.
+            && c.func.sized_stack_slots.is_empty()
         {
             let constant = c.func.dfg.mem_flags[flags].with_readonly().with_can_move();
             let constant = c.func.dfg.mem_flags.insert_unchecked(constant);

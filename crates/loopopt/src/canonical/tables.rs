@@ -61,12 +61,9 @@ pub(super) fn split_tables(job: &mut Job) -> SplitTables {
     }
     let blocks = loops.all_blocks().iter();
     let mut found = Vec::from_iter(blocks.filter_map(|&block| small_table(func, loops, block)));
+    found.retain(|&(l, ..)| job.selection().grade(l).is_ok());
     // With scattered accesses the fast loop would be scalar, and gain little for its compile time.
     found.retain(|&(l, ..)| job.effort == Effort::Full || streams(func, structure, l));
-    if !found.is_empty() {
-        let selection = job.selection();
-        found.retain(|&(l, ..)| selection.grade(l).is_ok());
-    }
     for (l, root, ways) in found {
         let around = successors(Some(l), |&l| loops.parent(l));
         for header in around.map(|l| loops.header(l)) {
