@@ -13,7 +13,8 @@ use wasmtime::{Module, TypedFunc};
 /// The least work that is timed at once.
 const SAMPLE: Duration = Duration::from_millis(1);
 
-/// Compilation is repeated, for its best time, until it has taken this long.
+/// Compilation is repeated, for its best time, at least so often and for so long.
+const COMPILATIONS: u32 = 5;
 const COMPILING: Duration = Duration::from_millis(8);
 
 /// Each pair is without the pass, then with it. Times are in seconds.
@@ -67,7 +68,7 @@ pub fn row(benchmark: &Benchmark, checks: Checks, rounds: u32) -> Result<Row> {
     };
     let mut compile = |on: bool| {
         let (engine, side) = (checks.options().pass(on).engine()?, usize::from(on));
-        let first = Instant::now();
+        let (first, mut done) = (Instant::now(), 0);
         let compiled = loop {
             let start = Instant::now();
             let compiled = observe::compile(&engine, &wasm, Watch::Remarks);
@@ -81,7 +82,8 @@ pub fn row(benchmark: &Benchmark, checks: Checks, rounds: u32) -> Result<Row> {
                         .sum(),
                 );
             }
-            if first.elapsed() > COMPILING {
+            done += 1;
+            if done >= COMPILATIONS && first.elapsed() > COMPILING {
                 break compiled;
             }
         };
