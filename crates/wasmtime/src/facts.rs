@@ -62,6 +62,14 @@ impl<'a> Facts<'a> {
         }
     }
 
+    /// These facts of a function that nothing was inlined into, which saves a look at all of it.
+    pub(crate) fn without_inlining(self) -> Self {
+        Facts {
+            foreign_memory: false.into(),
+            ..self
+        }
+    }
+
     /// Whether code inlined from another instance uses a memory that is not in `memories`, and
     /// that may be shared. The pass adds no such code, so the first answer stays safe.
     fn has_foreign_memory(&self, func: &Function) -> bool {
@@ -121,7 +129,7 @@ impl Embedder for Facts<'_> {
         let accessed = region(func, access);
         let mut memories = self.memories.iter();
         memories.any(|&(ref heap, region)| heap.memory.shared && accessed == Some(region))
-            || RegionKind::of(func, access) == RegionKind::Memory && self.has_foreign_memory(func)
+            || self.has_foreign_memory(func) && RegionKind::of(func, access) == RegionKind::Memory
     }
 
     fn is_poll(&self, func: &Function, load: Inst) -> bool {

@@ -17,7 +17,7 @@ pub use facts::{Facts, RegionKind};
 use cranelift_codegen::ir::{AliasRegion, Function};
 use cranelift_codegen::isa::TargetIsa;
 use std::fmt;
-use wasmtime_environ::Tunables;
+use wasmtime_environ::{Inlining, Tunables};
 use wasmtime_internal_cranelift::loop_pass::{self, HeapData, LoopPass};
 
 /// Turns the pass on for every engine of this process. Call it once, before making an engine.
@@ -60,9 +60,12 @@ impl Pass {
         func: &mut Function,
         isa: &dyn TargetIsa,
         memories: &[(HeapData, AliasRegion)],
-        _tunables: &Tunables,
+        tunables: &Tunables,
     ) -> Vec<Remark> {
-        let facts = Facts::new(func, memories);
+        let mut facts = Facts::new(func, memories);
+        if tunables.inlining == Inlining::No {
+            facts = facts.without_inlining();
+        }
         clif_loopopt::optimize_with(func, isa, &self.config, &facts)
     }
 }

@@ -22,6 +22,10 @@ impl Pins {
         self.loads.contains(&load.inst) || self.scattered.iter().any(reaches)
     }
 
+    pub(super) fn is_scattered(&self) -> bool {
+        !self.scattered.is_empty()
+    }
+
     /// Says whether there are any `more`.
     pub(super) fn add(&mut self, more: Pins) -> bool {
         let any = !more.loads.is_empty() || !more.scattered.is_empty();

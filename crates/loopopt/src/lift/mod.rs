@@ -181,7 +181,8 @@ pub(crate) fn lift(cx: &mut Context, root: Loop, options: &mut Options) -> Resul
     for _ in 0..MAX_ATTEMPTS {
         let mut pins = Pins::default();
         let nest = attempt(cx, root, options, &mut pins);
-        if !options.pinned.add(pins) {
+        // Such a loop was chosen for its strided addresses.
+        if cx.guess.is_marginal && pins.is_scattered() || !options.pinned.add(pins) {
             return nest;
         }
     }

@@ -22,7 +22,10 @@ impl Lifter<'_, '_> {
             .innermost(header)
             .filter(|&l| loops.header(l) == header)?;
         let is_around = l != self.root && loops.contains(l, loops.header(self.root));
-        (is_around && self.cx.func.dfg.value_type(param) == types::I32).then_some(())?;
+        (is_around
+            && !self.cx.guess.is_marginal
+            && self.cx.func.dfg.value_type(param) == types::I32)
+            .then_some(())?;
         let e = self.cx.scev.expr(param)?;
         let x = &self.cx.scev.exprs;
         let counts =

@@ -95,6 +95,7 @@ fn schedule(cx: &Context, nest: &mut Nest, mut draft: Draft, complete: bool) -> 
         declined: Vec::new(),
         alignment: None,
         complete,
+        is_marginal: cx.guess.is_marginal,
         vector_sizes: Vec::new(),
     };
     loops_in(&draft.body)

@@ -73,7 +73,11 @@ impl Version {
 pub(crate) fn plan(cx: &mut Context, root: Loop) -> Result<Vec<Version>, Reason> {
     let unrolls = cx.config.allows(Transform::FullUnroll);
     let options = Options {
-        unroll_inner: if unrolls { MAX_UNROLLED_INNER } else { 0 },
+        unroll_inner: match (unrolls, cx.guess.is_marginal) {
+            (false, _) => 0,
+            (true, true) => ALWAYS_UNROLLED,
+            (true, false) => MAX_UNROLLED_INNER,
+        },
         ..Options::default()
     };
     // The analysis is dear, so it is asked for a count only once something suggests a small one.
@@ -223,6 +227,8 @@ fn sequence(cx: &mut Context, root: Loop, first: Options) -> Result<Vec<Version>
         leaves_little,
         ..
     } = main;
+    // Without checks to remove, a plain loop is hardly faster than the original.
+    let tests_overlap = tests_overlap && first.transforms.contains(Transform::RemoveChecks);
     let most = first.most;
     versions.push(first);
     let follows = |cx: &mut Context, options: &Options, role| {

@@ -88,12 +88,10 @@ fn lift_and_separate(
             guard: nest.guard.clone(),
             apart: Apart::default(),
         };
-        // Pinning finds no count, and only a search or a check can do without one.
-        if !nest.counted
-            && nest.has_stores
-            && !nest.transforms.contains(Transform::RemoveChecks)
-            && role == Role::Main
-        {
+        // Pinning finds no count, and only a search or the check of an index can do without one.
+        let is_endless = nest.guard.constant_count(&nest.form).is_some()
+            || !nest.transforms.contains(Transform::RemoveChecks);
+        if role == Role::Main && !nest.counted && nest.has_stores && is_endless {
             return Err(Reason::NoCountedExit);
         }
         let pinned = options.pinned.loads.len();
@@ -209,7 +207,7 @@ pub(super) fn version(
         reenters: nest.reenters,
         waits: false,
         skips_others: role == Role::Short,
-        fragile: nest.fragile || apart.tests > 0,
+        fragile: (nest.fragile || apart.tests > 0) && !cx.guess.is_marginal,
         most,
         cycles,
     };

@@ -9,8 +9,11 @@ use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, type
 
 /// A call counts as this many instructions.
 const CALL: f32 = 40.0;
-/// Only this many exits of a loop are looked at.
+/// Only this many latches of a loop are looked at, and this many exits of a search.
 const MAX_EXITS: u32 = 8;
+/// A regular loop has at most so many forks besides those that guard its inner loops.
+const MAX_FORKS: u32 = 6;
+const FORKS_PER_INNER_LOOP: u32 = 3;
 
 /// The blocks directly in one loop, or outside all. Those that report a failure are left out.
 #[derive(Clone, Copy, Debug, Default)]
@@ -28,8 +31,8 @@ pub(super) struct Own {
     pub checks: bool,
     /// The branches that choose between two ways round the loop.
     pub forks: u32,
-    /// Its ways out. Those that counters decide are one.
-    pub exits: u32,
+    /// The ways out that have been looked at.
+    exits: u32,
     /// What its most telling exit says.
     pub trips: Option<Trips>,
     /// Whether what it loads can end it.
@@ -44,6 +47,11 @@ impl Own {
         self.instructions as f32 + self.calls as f32 * CALL
     }
 
+    /// Whether it holds much control flow besides what guards its `inner_loops`.
+    pub fn is_branchy(&self, inner_loops: usize) -> bool {
+        (self.forks.saturating_sub(MAX_FORKS) / FORKS_PER_INNER_LOOP) as usize > inner_loops
+    }
+
     /// Whether a counter ends the loop, if nothing else does first.
     pub fn is_counted(&self) -> bool {
         self.trips.is_some_and(|trips| trips != Trips::Data)
@@ -55,6 +63,7 @@ pub(super) fn survey(func: &Function, structure: &Structure) -> (SecondaryMap<Lo
     let loops = &structure.loops;
     let (mut all, mut outside) = (SecondaryMap::<Loop, Own>::new(), Own::default());
     all.resize(loops.loops().len());
+    let mut exits = Vec::new();
     for &block in loops.all_blocks() {
         let home = loops.innermost(block);
         if func.layout.is_cold(block) || home.is_none() && is_failure(func, block) {
@@ -69,8 +78,12 @@ pub(super) fn survey(func: &Function, structure: &Structure) -> (SecondaryMap<Lo
                 ..before
             };
         } else if let Some(l) = home {
-            own.add_branch(Subject { func, structure, l }, block, call);
+            let exit = own.add_branch(Subject { func, structure, l }, block, call);
+            exits.extend(exit.map(|branch| (l, branch)));
         }
+    }
+    for (l, branch) in exits {
+        all[l].add_exit(Subject { func, structure, l }, branch);
     }
     (all, outside)
 }
@@ -118,8 +131,8 @@ impl Own {
         call
     }
 
-    /// Notes where `block`, which makes `call`, leads.
-    fn add_branch(&mut self, subject: Subject, block: Block, call: Option<Inst>) {
+    /// Notes where `block`, which makes `call`, leads. Gives its branch if that leaves the loop.
+    fn add_branch(&mut self, subject: Subject, block: Block, call: Option<Inst>) -> Option<Inst> {
         let Subject { func, structure, l } = subject;
         let (dfg, loops) = (&func.dfg, &structure.loops);
         let is_certain = || {
@@ -128,9 +141,7 @@ impl Own {
                 && latches.all(|&latch| structure.domtree.block_dominates(block, latch))
         };
         self.certain_call = self.certain_call.or_else(|| call.filter(|_| is_certain()));
-        let Some(branch) = func.layout.last_inst(block) else {
-            return;
-        };
+        let branch = func.layout.last_inst(block)?;
         let (mut stays, mut leaves) = (0, false);
         for target in edges(dfg, branch).iter().map(|e| e.block(&dfg.value_lists)) {
             match loops.contains(l, target) {
@@ -140,18 +151,20 @@ impl Own {
             }
         }
         self.forks += stays.saturating_sub(1);
-        if !leaves {
-            return;
-        }
+        leaves.then_some(branch)
+    }
+
+    /// Notes what makes `branch` leave the loop, unless nothing could come of it.
+    fn add_exit(&mut self, subject: Subject, branch: Inst) {
+        let inner_loops = subject.structure.loops.children(subject.l).len();
         // A loop that calls gets no fast loop, but its count says how often those inside it run.
-        let is_hopeless = self.certain_call.is_some() && loops.children(l).is_empty();
-        if is_hopeless || self.searches && self.is_counted() || self.exits >= MAX_EXITS {
-            self.exits += 1;
+        let is_hopeless = self.certain_call.is_some() && inner_loops == 0
+            || self.calls > 0 && self.is_branchy(inner_loops);
+        if is_hopeless || self.searches && (self.is_counted() || self.exits >= MAX_EXITS) {
             return;
         }
         let trips = subject.trips(branch);
-        // A second count is a bounds check that returns an error, or the shorter of two arrays.
-        self.exits += u32::from(trips == Trips::Data || !self.is_counted());
+        self.exits += 1;
         self.searches |= trips == Trips::Data;
         self.matches |= trips == Trips::Data && subject.stays_while_equal(branch);
         self.trips = Some(self.trips.map_or(trips, |other| other.min(trips)));

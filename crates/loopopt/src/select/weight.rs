@@ -14,11 +14,6 @@ const FLOAT_TRIPS: f32 = 64.0;
 const MOST_TRIPS: u64 = 256;
 /// Keeps the estimates for deep nests finite.
 const HEAVIEST: f32 = 1e18;
-/// A regular loop has at most so many exits, and so many forks besides those that guard its
-/// inner loops.
-const MAX_EXITS: u32 = 2;
-const MAX_FORKS: u32 = 6;
-const FORKS_PER_INNER_LOOP: u32 = 3;
 /// An irregular loop of more instructions than this is a parser, a codec or an interpreter, whose
 /// inner loops move a few bytes at a time.
 const TANGLE: u32 = 200;
@@ -55,11 +50,8 @@ pub(super) fn weigh(
     owns: &SecondaryMap<Loop, Own>,
 ) -> SecondaryMap<Loop, Nest> {
     let is_irregular = |l| {
-        let (own, inner): (&Own, _) = (&owns[l], loops.children(l).len() as u32);
-        own.searches
-            || !own.is_counted()
-            || own.exits > MAX_EXITS
-            || own.forks.saturating_sub(MAX_FORKS) / FORKS_PER_INNER_LOOP > inner
+        let own: &Own = &owns[l];
+        own.searches || !own.is_counted() || own.is_branchy(loops.children(l).len())
     };
     let trips = |l, nest: &Nest| match owns[l].trips {
         Some(Trips::Remainder) => 2.0,

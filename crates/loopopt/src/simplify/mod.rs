@@ -167,6 +167,17 @@ fn simplify_blocks(
     };
     let mut values = Values::new(Trees::find(func, scev.loops(), wanted));
     let mut checks = Checks::default();
+    // Only the notes above a wanted block are of any use.
+    let mut on_the_way = EntitySet::new();
+    for &block in scev
+        .loops()
+        .all_blocks()
+        .iter()
+        .filter(|&&block| wanted(block))
+    {
+        let mut above = successors(Some(block), |&b| domtree.idom(b));
+        _ = above.find(|&b| !on_the_way.insert(b));
+    }
     let mut pending = vec![(func.layout.entry_block()?, 0, 0)];
     while let Some((block, values_above, checks_above)) = pending.pop() {
         values.truncate(values_above);
@@ -182,6 +193,7 @@ fn simplify_blocks(
         pending.extend(
             domtree
                 .children(block)
+                .filter(|&c| on_the_way.contains(c))
                 .map(|c| (c, values.len(), checks.len())),
         );
     }

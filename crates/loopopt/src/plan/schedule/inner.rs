@@ -99,7 +99,7 @@ impl Scheduler<'_> {
             return Err(Reason::Unprofitable);
         }
         let mut steps: Steps = smallvec![Shape { lanes, copies }, Shape { lanes, copies: 1 }];
-        if lanes == 16 && alignment.is_none() && body <= VECTOR_PASS {
+        if lanes == 16 && !self.is_marginal && alignment.is_none() && body <= VECTOR_PASS {
             // Fewer lanes are as legal as more, but may need an operation that the target lacks.
             schedule.set(
                 l.level,

@@ -33,6 +33,8 @@ pub(super) struct Scheduler<'a> {
     pub alignment: Option<Inst>,
     /// The fast loop has to run all of the root's iterations that it may.
     pub complete: bool,
+    /// The loop may not matter, so it gets no step that only serves short counts.
+    pub is_marginal: bool,
     /// The instructions in one copy of each innermost loop that has lanes.
     pub vector_sizes: Vec<(Level, u32)>,
 }
