@@ -7,9 +7,9 @@
 //! Afterwards the original loop gets its table back, so only fast loops keep the comparisons.
 
 use crate::job::Job;
-use crate::lift::{is_failure, is_supported};
+use crate::lift::is_supported;
 use crate::select::streams;
-use crate::ssa::{constant, defining_block, is_pure};
+use crate::ssa::{constant, defining_block, is_failure, is_pure};
 use crate::{Effort, Outcome, Remark, Transform};
 use clif_scev::{Loop, LoopForest};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};

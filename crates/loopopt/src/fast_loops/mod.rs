@@ -70,21 +70,16 @@ fn normalise(
     last: Loop,
     reasons: &mut Reasons,
 ) -> Closed {
-    let Structure {
-        cfg,
-        domtree,
-        loops,
-        ..
-    } = structure;
+    let loops = &structure.loops;
     let outwards = |l| successors(Some(l), |&l| loops.parent(l));
     let end = outwards(last).last().and_then(|l| loops.blocks(l).last());
     let ahead = loops
         .all_blocks()
         .split_inclusive(|block| Some(block) == end)
         .take(1);
-    prune_params(func, cfg, domtree, ahead.flatten().copied());
+    prune_params(func, structure, ahead.flatten().copied());
     let is_wanted = |l| paths.iterates(loops.header(l));
-    let closed = close_loops(func, cfg, domtree, loops, &is_wanted);
+    let closed = close_loops(func, structure, &is_wanted);
     for l in loops
         .loops()
         .filter(|&l| is_wanted(l) && !closed.holds_for(l))

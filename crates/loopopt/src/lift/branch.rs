@@ -1,9 +1,9 @@
-//! Walks the blocks of one iteration, and lifts their branches into `If`s and exits.
+//! Walks the blocks of one iteration, and lifts the branches within it into `If`s.
 
 use super::Lifter;
-use super::paths::is_failure;
+use super::exit::{CountedExit, Departure};
 use crate::Reason;
-use crate::form::{Affine, Item, Merge, Node, Way};
+use crate::form::{Item, Merge, Node};
 use clif_scev::Loop;
 use cranelift_codegen::ir::{Block, BlockCall, Inst, InstructionData};
 
@@ -22,23 +22,6 @@ pub(super) enum Mode {
     },
     /// One known iteration, on which the counted exit's condition is a constant.
     Simulate,
-}
-
-/// The counted exit that a walk met last.
-pub(super) struct CountedExit {
-    pub margin: Affine,
-    /// The margin is a distance that has to reach zero exactly.
-    pub by_equality: bool,
-    pub cond: Node,
-    pub when: bool,
-    pub branch: Inst,
-    pub successor: usize,
-    pub edge: Edge,
-    /// How many items and conditions came before it.
-    pub items: usize,
-    pub mark: usize,
-    /// The branch is the back edge too.
-    pub is_latch: bool,
 }
 
 /// One walk through the blocks of one loop.
@@ -70,8 +53,9 @@ pub(super) enum Flow {
     Left,
 }
 
+/// Where an edge leads.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
+pub(super) enum Kind {
     Stay,
     /// Into the parent loop, within the nest.
     Break,
@@ -203,109 +187,20 @@ impl Lifter<'_, '_> {
             };
         }
         let when = kinds[0] != Kind::Stay;
-        let (successor, stay, exit) = if when { (0, no, yes) } else { (1, yes, no) };
-        let kind = kinds[successor];
-        match known {
-            Some(outcome) if outcome != when => return Ok(Ok(stay)),
-            Some(_) if walk.mode == Mode::Simulate && !walk.in_arm && kind == Kind::Break => {
-                return Ok(Err(Flow::Broke(exit)));
-            }
-            Some(_)
-                if walk.mode == Mode::Simulate
-                    && !walk.in_arm
-                    && kind == Kind::Leave
-                    && walk.l == self.root =>
-            {
-                items.push(Item::Exit {
-                    cond,
-                    when,
-                    way: Way::Edge(inst, successor),
-                    args: exit.1,
-                });
-                return Ok(Err(Flow::Left));
-            }
-            _ => {}
-        }
-        if let Mode::Finish { by_equality } = walk.mode
-            && kind == Kind::Break
-            && !walk.in_arm
-        {
-            // The count is exact if the counter has not wrapped on its way to this last test, which
-            // then fails. An equality fails even if it has.
-            if known.is_none() && !by_equality {
-                let form = &self.nest.form;
-                // An invariant comparison that was extended is an affine, and has no margin.
-                if form.comparison(cond).is_none() && form.varies(cond) == 0 {
-                    self.nest.guard.test(cond, when);
-                } else {
-                    let (margin, _) = self.margin(cond, when).ok_or(Reason::IrregularNest)?;
-                    self.nest.guard.require(&self.nest.form, margin);
-                }
-            }
-            return Ok(Err(Flow::Broke(exit)));
-        }
-        let failure = kind == Kind::Leave && is_failure(self.cx.func, exit.0);
-        let ends = kind == Kind::Break || kind == Kind::Leave && !failure && walk.l == self.root;
-        if ends
-            && self.nest.form.varies(cond) != 0
-            && !walk.in_arm
-            && walk.mode != Mode::Simulate
-            && let Some((margin, by_equality)) = self.exit_margin(cond, !when)
-        {
-            if kind == Kind::Leave {
-                self.nest.guard.require_exit(margin.clone());
-            } else if walk.exit.is_some() {
-                return Err(Reason::IrregularNest);
-            } else if self.fusion.is_none() {
-                self.open_exits.push(margin.base);
-            }
-            let (items, mark, is_latch) = (
-                items.len(),
-                self.nest.guard.mark(),
-                stay.0 == self.cx.loops.header(walk.l),
-            );
-            walk.exit = Some(CountedExit {
-                margin,
-                by_equality,
-                cond,
-                when,
+        let (successor, stay, edge) = if when { (0, no, yes) } else { (1, yes, no) };
+        if known != Some(!when) {
+            let is_latch = stay.0 == self.cx.loops.header(walk.l);
+            let exit = Departure {
                 branch: inst,
                 successor,
-                edge: exit,
-                items,
-                mark,
-                is_latch,
-            });
-            return Ok(Ok(stay));
-        } else if kind == Kind::Break {
-            return Err(Reason::IrregularNest);
-        }
-        let unproved = self.unproved(cond, !when, failure);
-        let (way, args) = if kind == Kind::Rare {
-            // Only the original can take the path, so the iteration has to start again there.
-            let header = self.cx.loops.header(walk.l);
-            let can_restart =
-                !self.has_stored() && walk.l == self.root && self.cx.func.layout.is_cold(exit.0);
-            if !unproved.is_empty() && !can_restart || self.options.unroll_root {
-                return Err(self
-                    .cx
-                    .paths
-                    .obstacle(header, exit.0)
-                    .map_or(Reason::SlowPath, |inst| self.blame(inst)));
-            }
-            self.nest.reenters = true;
-            (Way::Resume, self.nest.state.clone())
-        } else {
-            (Way::Edge(inst, successor), exit.1)
-        };
-        for (cond, want) in unproved {
-            items.push(Item::Exit {
                 cond,
-                when: !want,
-                way,
-                args: args.clone(),
-            });
-            self.certain = false;
+                when,
+                edge,
+                is_latch,
+            };
+            if let Some(end) = self.exit(walk, exit, kinds[successor], items)? {
+                return Ok(Err(end));
+            }
         }
         Ok(Ok(stay))
     }

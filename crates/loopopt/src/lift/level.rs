@@ -1,7 +1,8 @@
 //! Lifts whole loops: the root, counted inner loops, and loops that are replaced by their iterations.
 
 use super::Lifter;
-use super::branch::{CountedExit, Edge, Flow, Mode, Walk};
+use super::branch::{Edge, Flow, Mode, Walk};
+use super::exit::CountedExit;
 use crate::form::{self, Affine, Def, Item, Level, Node, Op, Phi, Way};
 use crate::guard::MAX_COUNT;
 use crate::memory::may_alias;
@@ -51,6 +52,7 @@ impl Lifter<'_, '_> {
         let count = self.nest.guard.count(&mut self.nest.form);
         let mut after = Vec::new();
         if let Some(exit) = lifted.exit.take().filter(|_| lifted.bottom_tested) {
+            let exit = exit.departure;
             self.nest.guard.include_exit(&mut self.nest.form);
             let cond = self.last(&mut lifted, &count, exit.cond)?;
             let args = exit
@@ -62,7 +64,7 @@ impl Lifter<'_, '_> {
             after.push(Item::Exit {
                 cond,
                 when: exit.when,
-                way: Way::Edge(exit.branch, exit.successor),
+                way: exit.way(),
                 args,
             });
         }
@@ -135,6 +137,7 @@ impl Lifter<'_, '_> {
         self.nest.guard.close(&mut self.nest.form, level, &count)?;
         let count_node = self.nest.form.node(count.clone());
         if lifted.bottom_tested {
+            let exit = exit.departure;
             let args = exit
                 .edge
                 .1
@@ -261,9 +264,10 @@ impl Lifter<'_, '_> {
         let bottom_tested = walk.exit.as_ref().is_some_and(|e| {
             e.items == body.len()
                 && e.mark == mark
-                && (e.is_latch
+                && (e.departure.is_latch
                     || e.items > 0
-                    || self.cx.func.layout.inst_block(e.branch) != Some(self.cx.loops.header(l)))
+                    || self.cx.func.layout.inst_block(e.departure.branch)
+                        != Some(self.cx.loops.header(l)))
         });
         Ok(Lifted {
             level,

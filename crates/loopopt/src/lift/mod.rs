@@ -10,6 +10,7 @@ mod constants;
 mod convert;
 mod divide;
 mod entry;
+mod exit;
 mod extent;
 mod hoist;
 mod inclusive;
@@ -27,7 +28,7 @@ pub(crate) use constants::SlotContents;
 pub(crate) use hoist::Pins;
 pub(crate) use inst::checked_arithmetic;
 pub(crate) use memory::narrow_access;
-pub(crate) use paths::{Paths, is_failure, is_supported};
+pub(crate) use paths::{Paths, is_supported};
 pub(crate) use split::Splits;
 
 use crate::form::{Access, Form, Item, Level, Levels, Node};
@@ -132,7 +133,7 @@ impl Nest {
     }
 
     /// Notes that one pass through the original's loop of `level` is now `copies` iterations.
-    pub fn rerolled(&mut self, level: Level, copies: i64) {
+    fn rerolled(&mut self, level: Level, copies: i64) {
         let weight = &mut self.weights[usize::from(level.0)];
         *weight = weight.div_ceil(copies as u32);
         self.transforms.insert(Transform::Reroll);
@@ -250,7 +251,10 @@ fn attempt(
         }
     }
     if lifter.cx.config.allows(Transform::Reroll) {
-        reroll(&mut lifter.nest);
+        let nest = &mut lifter.nest;
+        for (level, copies) in reroll(&mut nest.form, &mut nest.guard, &mut nest.body) {
+            nest.rerolled(level, copies);
+        }
     }
     Ok(lifter.nest)
 }

@@ -169,21 +169,3 @@ pub(crate) fn is_supported(func: &Function, inst: Inst, has_loops: bool) -> bool
         data => data.opcode() == Opcode::Nop || Imm::of(dfg, inst).is_some(),
     }
 }
-
-/// Whether `block` reports a failure: it is cold, or it soon traps.
-pub(crate) fn is_failure(func: &Function, mut block: Block) -> bool {
-    for _ in 0..3 {
-        match func
-            .layout
-            .last_inst(block)
-            .map(|inst| func.dfg.insts[inst])
-        {
-            _ if func.layout.is_cold(block) => return true,
-            Some(InstructionData::Jump { destination, .. }) => {
-                block = destination.block(&func.dfg.value_lists)
-            }
-            last => return matches!(last, Some(InstructionData::Trap { .. })),
-        }
-    }
-    false
-}

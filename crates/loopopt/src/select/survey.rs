@@ -1,8 +1,7 @@
 //! Describes each loop by what one look at its instructions shows.
 
 use super::trips::{Subject, Trips};
-use crate::lift::is_failure;
-use crate::ssa::{Structure, constant, edges};
+use crate::ssa::{Structure, constant, edges, is_failure};
 use clif_scev::Loop;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, types};

@@ -5,7 +5,7 @@
 //! That block gets a parameter, which the use reads instead. The definition dominates all its
 //! predecessors, so their arguments are just more uses, closed in the same way.
 
-use super::{copy_labels, defining_block, edges, edges_mut, unshare_tables};
+use super::{Structure, copy_labels, defining_block, edges, edges_mut, unshare_tables};
 use clif_scev::{Loop, LoopForest};
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
@@ -65,11 +65,15 @@ impl Closed {
 /// Ask [`Closed::holds_for`] before relying on it. Unreachable blocks keep their uses.
 pub(crate) fn close_loops(
     func: &mut Function,
-    cfg: &ControlFlowGraph,
-    domtree: &DominatorTree,
-    loops: &LoopForest,
+    structure: &Structure,
     wanted: &dyn Fn(Loop) -> bool,
 ) -> Closed {
+    let Structure {
+        cfg,
+        domtree,
+        loops,
+        ..
+    } = structure;
     let mut nearest: SecondaryMap<Loop, Option<Loop>> = SecondaryMap::new();
     for l in loops.loops() {
         let around = loops.parent(l).and_then(|parent| nearest[parent]);

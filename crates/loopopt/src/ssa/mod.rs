@@ -142,3 +142,21 @@ pub(crate) fn unshare_tables(func: &mut Function) {
         }
     }
 }
+
+/// Whether `block` reports a failure: it is cold, or it soon traps.
+pub(crate) fn is_failure(func: &Function, mut block: Block) -> bool {
+    for _ in 0..3 {
+        match func
+            .layout
+            .last_inst(block)
+            .map(|inst| func.dfg.insts[inst])
+        {
+            _ if func.layout.is_cold(block) => return true,
+            Some(InstructionData::Jump { destination, .. }) => {
+                block = destination.block(&func.dfg.value_lists)
+            }
+            last => return matches!(last, Some(InstructionData::Trap { .. })),
+        }
+    }
+    false
+}

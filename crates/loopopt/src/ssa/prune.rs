@@ -3,10 +3,10 @@
 //! SSA construction leaves them at the headers of nested loops, where each feeds the other. So all
 //! are first taken to be redundant, and those that two values reach are struck off.
 
-use super::{edges, edges_mut, unshare_tables};
-use cranelift_codegen::dominator_tree::DominatorTree;
+use super::{Structure, edges, edges_mut, unshare_tables};
+
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::flowgraph::ControlFlowGraph;
+
 use cranelift_codegen::ir::{Block, Function, Value};
 use cranelift_codegen::packed_option::PackedOption;
 
@@ -16,15 +16,14 @@ const MAX_SWEEPS: usize = 12;
 /// Prunes the parameters of `blocks`, which are reachable, and in the order of control flow.
 pub(crate) fn prune_params(
     func: &mut Function,
-    cfg: &ControlFlowGraph,
-    domtree: &DominatorTree,
+    structure: &Structure,
     blocks: impl Iterator<Item = Block>,
 ) {
     let has_own = |&block: &Block| {
         func.dfg.num_block_params(block) > 0 && Some(block) != func.layout.entry_block()
     };
     let blocks: Vec<Block> = blocks.filter(has_own).collect();
-    let Some(holds) = solve(func, cfg, domtree, &blocks) else {
+    let Some(holds) = solve(func, structure, &blocks) else {
         return;
     };
     let mut is_unshared = false;
@@ -37,7 +36,7 @@ pub(crate) fn prune_params(
             if !std::mem::replace(&mut is_unshared, true) {
                 unshare_tables(func);
             }
-            for pred in cfg.pred_iter(block) {
+            for pred in structure.cfg.pred_iter(block) {
                 let (calls, pool) = edges_mut(&mut func.dfg, pred.inst);
                 for call in calls {
                     if call.block(pool) == block {
@@ -54,8 +53,7 @@ pub(crate) fn prune_params(
 /// The value that each parameter of `blocks` holds, which is itself if it is needed.
 fn solve(
     func: &Function,
-    cfg: &ControlFlowGraph,
-    domtree: &DominatorTree,
+    Structure { cfg, domtree, .. }: &Structure,
     blocks: &[Block],
 ) -> Option<SecondaryMap<Value, PackedOption<Value>>> {
     let dfg = &func.dfg;

@@ -70,20 +70,15 @@ fn closes_random_control_flow() {
         let mut rng = fastrand::Rng::with_seed(seed);
         let before = random_function(&mut rng);
         let structure = Structure::new(&before);
-        let Structure {
-            cfg,
-            domtree,
-            loops,
-            ..
-        } = &structure;
+        let loops = &structure.loops;
         let mask = rng.u32(..) | rng.u32(..);
         let wanted = |l: Loop| mask >> loops.header(l).as_u32() & 1 != 0;
         let mut func = before.clone();
-        let closed = close_loops(&mut func, cfg, domtree, loops, &wanted);
+        let closed = close_loops(&mut func, &structure, &wanted);
         verify(&func);
         added += func.dfg.num_values() - before.dfg.num_values();
 
-        for &block in domtree.cfg_postorder() {
+        for &block in structure.domtree.cfg_postorder() {
             for inst in func.layout.block_insts(block) {
                 for l in loops.loops().filter(|&l| wanted(l)) {
                     let inside = |v| loops.contains(l, defining_block(&func, v).unwrap());
@@ -93,7 +88,7 @@ fn closes_random_control_flow() {
                 for (&new, &old) in
                     (func.dfg.inst_args(inst).iter()).zip(before.dfg.inst_args(inst))
                 {
-                    let origin = origin(&func, cfg, before.dfg.num_values(), new);
+                    let origin = origin(&func, &structure.cfg, before.dfg.num_values(), new);
                     assert_eq!(origin, before.dfg.resolve_aliases(old));
                 }
             }
@@ -132,13 +127,7 @@ fn closing_keeps_labels_and_splits_shared_tables() {
     func.dfg.values_labels = Some([label].into());
 
     let structure = Structure::new(&func);
-    let Structure {
-        cfg,
-        domtree,
-        loops,
-        ..
-    } = &structure;
-    let closed = close_loops(&mut func, cfg, domtree, loops, &|_| true);
+    let closed = close_loops(&mut func, &structure, &|_| true);
     verify(&func);
     let param = func.dfg.block_params(Block::from_u32(4))[0];
     assert_eq!(func.dfg.value_type(param), types::I32);
@@ -166,13 +155,8 @@ fn closing_gives_up_on_a_quadratic_result() {
     (1..count).for_each(|b| writeln!(text, "trapz v{b}, user1").unwrap());
     let mut func = parse(&(text + "return\n}"));
     let structure = Structure::new(&func);
-    let Structure {
-        cfg,
-        domtree,
-        loops,
-        ..
-    } = &structure;
-    let closed = close_loops(&mut func, cfg, domtree, loops, &|_| true);
+    let loops = &structure.loops;
+    let closed = close_loops(&mut func, &structure, &|_| true);
     verify(&func);
     assert!(func.dfg.num_values() < 30 * count);
     assert!(!loops.loops().all(|l| closed.holds_for(l)));

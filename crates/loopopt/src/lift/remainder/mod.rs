@@ -316,7 +316,8 @@ impl Lifter<'_, '_> {
             let known = after.node(&mut self.nest.form, arg);
             known.unwrap_or_else(|| self.lost(arg))
         };
-        Ok((exit.edge.0, exit.edge.1.iter().map(arg).collect()))
+        let (target, args) = exit.departure.edge;
+        Ok((target, args.iter().map(arg).collect()))
     }
 
     /// Each output as a value that the fused loop leaves, or as one that all cases agree on.

@@ -18,7 +18,7 @@ pub(crate) use rebuild::Rebuild;
 pub(crate) use verify::Rolled;
 
 use crate::form::{Affine, Form, Item, Level, Loop};
-use crate::lift::Nest;
+use crate::guard::Guard;
 use cranelift_codegen::ir::{Opcode, types};
 
 /// The most copies in one body.
@@ -26,26 +26,25 @@ pub(crate) const MAX_COPIES: i64 = 8;
 /// The most ways to carry a loop's phis that are tried.
 const MAX_ATTEMPTS: usize = 16;
 
-/// Rerolls the innermost loops of `nest`.
-pub(crate) fn reroll(nest: &mut Nest) {
-    let mut body = std::mem::take(&mut nest.body);
-    each_innermost(&mut body, &mut |l| {
-        let form = &mut nest.form;
+/// Rerolls the innermost loops of `body`, and gives the level and the copies of each.
+pub(crate) fn reroll(form: &mut Form, guard: &mut Guard, body: &mut [Item]) -> Vec<(Level, i64)> {
+    let mut done = Vec::new();
+    each_innermost(body, &mut |l| {
         let mut equality = Equality::new(form);
-        let Some((copies, rolled)) = (2..=MAX_COPIES)
-            .rev()
-            .find_map(|copies| Some((copies, roll(form, &mut equality, l, copies)?)))
+        let mut counts = (2..=MAX_COPIES).rev();
+        let Some((copies, rolled)) =
+            counts.find_map(|copies| Some((copies, roll(form, &mut equality, l, copies)?)))
         else {
             return;
         };
         l.count = match l.level {
-            Level::ROOT => nest.guard.subdivide(form, copies),
+            Level::ROOT => guard.subdivide(form, copies),
             _ => form.binary_imm(Opcode::Imul, l.count, copies),
         };
         (l.phis, l.body) = (rolled.phis, rolled.body);
-        nest.rerolled(l.level, copies);
+        done.push((l.level, copies));
     });
-    nest.body = body;
+    done
 }
 
 fn each_innermost(items: &mut [Item], f: &mut impl FnMut(&mut Loop)) {
