@@ -150,5 +150,6 @@ fn transform() -> impl TypedValueParser<Value = Transform> {
 }
 
 fn effort() -> impl TypedValueParser<Value = Effort> {
-    PossibleValuesParser::new(Effort::ALL.map(Effort::name)).try_map(|name| name.parse::<Effort>())
+    PossibleValuesParser::new(Effort::all().map(Effort::name))
+        .try_map(|name| name.parse::<Effort>())
 }

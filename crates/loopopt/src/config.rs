@@ -92,14 +92,31 @@ impl fmt::Display for Transform {
 }
 
 impl FromStr for Transform {
-    type Err = String;
+    type Err = UnknownName;
 
-    fn from_str(name: &str) -> Result<Self, String> {
-        Transform::all().find(|t| t.name() == name).ok_or_else(|| {
-            let known = NAMES.map(|(_, name)| name).join(", ");
-            format!("no transform is called `{name}`; there are {known}")
-        })
+    fn from_str(name: &str) -> Result<Self, UnknownName> {
+        named("transform", name, &NAMES)
     }
+}
+
+/// The error of parsing a [`Transform`] or an [`Effort`]. It prints the names that there are.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UnknownName(String);
+
+impl fmt::Display for UnknownName {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for UnknownName {}
+
+fn named<T: Copy>(kind: &str, name: &str, all: &[(T, &str)]) -> Result<T, UnknownName> {
+    let found = all.iter().find(|entry| entry.1 == name);
+    found.map(|entry| entry.0).ok_or_else(|| {
+        let known = Vec::from_iter(all.iter().map(|entry| entry.1)).join(", ");
+        UnknownName(format!("no {kind} is called `{name}`; there are {known}"))
+    })
 }
 
 /// A set of [`Transform`]s.
@@ -149,33 +166,47 @@ pub enum Effort {
     Full,
 }
 
+const EFFORTS: [(Effort, &str); 3] = [
+    (Effort::Small, "small"),
+    (Effort::Balanced, "balanced"),
+    (Effort::Full, "full"),
+];
+
 impl Effort {
     /// Every level, the cheapest first.
-    pub const ALL: [Effort; 3] = [Effort::Small, Effort::Balanced, Effort::Full];
+    pub fn all() -> impl Iterator<Item = Effort> {
+        EFFORTS.iter().map(|&(effort, _)| effort)
+    }
 
     /// The name that [`FromStr`] reads.
     pub fn name(self) -> &'static str {
-        match self {
-            Effort::Small => "small",
-            Effort::Balanced => "balanced",
-            Effort::Full => "full",
-        }
+        EFFORTS[self as usize].1
+    }
+}
+
+impl fmt::Display for Effort {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
     }
 }
 
 impl FromStr for Effort {
-    type Err = String;
+    type Err = UnknownName;
 
-    fn from_str(name: &str) -> Result<Self, String> {
-        let mut all = Effort::ALL.into_iter();
-        all.find(|effort| effort.name() == name).ok_or_else(|| {
-            let known = Effort::ALL.map(Effort::name).join(", ");
-            format!("no level of effort is called `{name}`; there are {known}")
-        })
+    fn from_str(name: &str) -> Result<Self, UnknownName> {
+        named("level of effort", name, &EFFORTS)
     }
 }
 
 /// Options of the pass. Every setting preserves the function's meaning.
+///
+/// ```
+/// use clif_loopopt::{Config, Effort, Transform};
+///
+/// let config = Config::default().with_effort(Effort::Full).without("unroll".parse()?);
+/// assert!(config.allows(Transform::Vectorize) && !config.allows(Transform::Unroll));
+/// # Ok::<(), clif_loopopt::UnknownName>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Config {
@@ -201,6 +232,13 @@ impl Config {
     #[must_use]
     pub fn with_effort(mut self, effort: Effort) -> Self {
         self.effort = Some(effort);
+        self
+    }
+
+    /// This configuration with [`max_loops`](Self::max_loops) set.
+    #[must_use]
+    pub fn with_max_loops(mut self, loops: u32) -> Self {
+        self.max_loops = Some(loops);
         self
     }
 

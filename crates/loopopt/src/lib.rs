@@ -36,7 +36,7 @@ mod target;
 #[cfg(test)]
 mod testing;
 
-pub use config::{Config, Effort, Transform, Transforms};
+pub use config::{Config, Effort, Transform, Transforms, UnknownName};
 pub use embedder::{Embedder, Extent};
 pub use remark::{Outcome, Reason, Remark, Shape};
 pub use simplify::simplify;

@@ -20,6 +20,7 @@ mod constants;
 // Every type that an argument or a result holds, so that one dependency is enough.
 pub use clif_loopopt::{
     Config, Effort, Embedder, Extent, Outcome, Reason, Remark, Shape, Transform, Transforms,
+    UnknownName,
 };
 
 use constants::{Constants, Facts};

@@ -298,7 +298,7 @@ fn read_disable(comment: &Comment, disabled: &mut Vec<Transform>) -> Result<bool
         .split([',', ' ', '\t'])
         .filter(|name| !name.is_empty())
     {
-        disabled.push(name.parse().map_err(Error::msg)?);
+        disabled.push(name.parse()?);
     }
     Ok(true)
 }

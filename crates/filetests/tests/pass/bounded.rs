@@ -34,7 +34,7 @@ fn declines(remarks: &[Remark], reason: Reason) -> bool {
 #[test]
 fn each_stays_within_the_cap_and_has_a_remark() {
     for huge in HUGE {
-        for effort in Effort::ALL {
+        for effort in Effort::all() {
             assert!(!remarks(huge.name, effort).is_empty(), "{}", huge.name);
         }
     }

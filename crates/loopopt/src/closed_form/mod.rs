@@ -19,7 +19,7 @@ use crate::{Config, Embedder, Outcome, Reason, Remark, Transform};
 use apply::Output;
 use body::{Body, Escapes};
 use clif_scev::{Expr, Kind, Loop, Scev};
-use cranelift_codegen::entity::{EntitySet, SecondaryMap};
+use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Function, Value};
 use plan::Plan;
 use std::cell::OnceCell;
@@ -44,13 +44,7 @@ pub(crate) fn close_forms(
         return None;
     }
     let (func, loops) = (scev.func(), scev.loops());
-    let mut heights: SecondaryMap<Loop, u32> = SecondaryMap::new();
-    for l in loops.loops().rev() {
-        if let Some(parent) = loops.parent(l) {
-            heights[parent] = heights[parent].max(heights[l] + 1);
-        }
-    }
-    let wanted = |l| heights[l] < MAX_HEIGHT;
+    let wanted = |l| loops.height(l) <= MAX_HEIGHT;
     let escapes = Escapes::new(&wanted);
 
     let mut round = Round {

@@ -5,8 +5,8 @@ use crate::Reason;
 use crate::job::Job;
 use crate::lift::{MAX_INSTRUCTIONS, Paths};
 use crate::ssa::{Structure, defining_block};
-use clif_scev::{Loop, LoopForest};
-use cranelift_codegen::entity::{EntitySet, SecondaryMap};
+use clif_scev::LoopForest;
+use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Function, types};
 
 /// The most loops inside one another that are lifted together.
@@ -63,17 +63,12 @@ fn by_shape(func: &Function, loops: &LoopForest, settled: &EntitySet<Block>) -> 
         .flat_map(|labels| labels.keys());
     let mut labelled = EntitySet::new();
     labelled.extend(values.filter_map(|&value| loops.innermost(defining_block(func, value)?)));
-    let (mut reasons, mut heights) = (Reasons::new(), SecondaryMap::<Loop, u32>::new());
+    let mut reasons = Reasons::new();
     reasons.resize(loops.loops().len());
-    heights.resize(loops.loops().len());
+
     for l in loops.loops().rev() {
         let (header, children) = (loops.header(l), loops.children(l).iter());
-        heights[l] = 1 + children
-            .clone()
-            .map(|&inner| heights[inner])
-            .max()
-            .unwrap_or(0);
-        let is_large = heights[l] > MAX_HEIGHT || loops.blocks(l).len() > MAX_BLOCKS;
+        let is_large = loops.height(l) > MAX_HEIGHT || loops.blocks(l).len() > MAX_BLOCKS;
         let checks = [
             (func.layout.is_cold(header), Reason::Cold),
             (settled.contains(header), Reason::Unprofitable),

@@ -312,10 +312,7 @@ fn each_step_of_the_limit_adds_one_loop() {
     let mut program = Program::new();
     let headers = [(); 3].map(|()| program.add_arrays(LENGTH));
     for limit in 0..=3 {
-        let config = Config {
-            max_loops: Some(limit as u32),
-            ..Config::default()
-        };
+        let config = Config::default().with_max_loops(limit as u32);
         let plans = program.outcomes("speed", &config, &headers);
         assert!(plans[..limit].iter().all(Result::is_ok));
         assert!(

@@ -67,7 +67,7 @@ pub(super) fn weigh(
             weight: own.cost(),
             iterations: 1.0,
             instructions: own.instructions,
-            height: 1,
+            height: loops.height(l),
             calls: own.calls > 0,
             floats: own.floats,
             products: own.products && children.is_empty(),
@@ -78,7 +78,7 @@ pub(super) fn weigh(
             nest.weight += inner.weight;
             nest.iterations = nest.iterations.max(inner.iterations);
             nest.instructions += inner.instructions;
-            nest.height = nest.height.max(inner.height + 1);
+
             nest.calls |= inner.calls;
             nest.floats |= inner.floats;
             nest.products |= inner.products;

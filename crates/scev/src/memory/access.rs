@@ -39,6 +39,7 @@ pub struct Access {
 
 /// `base + Σ stride * iteration`, wrapped to the type of the address.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Pattern {
     /// Invariant in the root. It includes the instruction's own offset.
     pub base: Expr,
@@ -48,6 +49,7 @@ pub struct Pattern {
 
 /// How an access moves in one loop.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Level {
     /// The loop.
     pub l: Loop,
@@ -60,6 +62,7 @@ pub struct Level {
 /// A range that holds every byte that an access touches while its root runs. It can wrap around
 /// the end of the address space, and means nothing if the access never runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Extent {
     /// The first byte, in the terms of [`Pattern::base`].
     pub start: Expr,
