@@ -156,7 +156,7 @@ impl LoopForest {
     }
 
     /// Whether a retreating edge leads to `block`. Every cycle, natural or not, has such a block.
-    pub(crate) fn closes_cycle(&self, block: Block) -> bool {
+    pub fn closes_cycle(&self, block: Block) -> bool {
         self.blocks[block].closes_cycle
     }
 

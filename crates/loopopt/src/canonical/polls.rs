@@ -1,124 +1,99 @@
-//! Finds the loops whose stores keep a poll alive.
+//! Finds the stores that may keep a poll or a volatile access alive.
 //!
-//! Cranelift merges a load with an earlier one once no call or store lies between them. So
-//! `while !*stop { turns += 1 }` may see the flag change only because `turns` is in memory.
+//! Cranelift merges a load with an earlier access of the same address, offset and type once no call
+//! or store lies between them. So `while !*stop { turns += 1 }` may see the flag change only because
+//! `turns` is in memory. What the load decides is not asked, since that has too many spellings.
 
 use crate::Embedder;
-use crate::ssa::{defining_block, edges};
-use clif_scev::{Loop, LoopForest};
-use cranelift_codegen::entity::{EntitySet, SecondaryMap};
+use crate::ssa::{Structure, arguments, defining_block};
+use clif_scev::Loop;
+use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value};
+use rustc_hash::FxHashMap;
 
-/// What a value in a loop is computed from.
-#[derive(Clone, Copy, Default)]
-struct Origin {
-    /// A parameter of a block in its innermost loop.
-    moves: bool,
-    /// A parameter of a block in any loop.
-    is_index: bool,
-    /// A load, in this loop, of an address that is fixed there.
-    flag_of: Option<Loop>,
-}
-
-struct Search<'a> {
-    func: &'a Function,
-    loops: &'a LoopForest,
-    origins: SecondaryMap<Value, Origin>,
-    polling: EntitySet<Loop>,
-}
-
-/// The loops that may poll and make no call, and the loops inside them.
+/// The loops that have to keep their stores, or `None` if the whole function has to. `variables`
+/// are the accesses of private slots.
 pub(super) fn polling_loops(
     func: &Function,
-    loops: &LoopForest,
+    structure: &Structure,
+    variables: &EntitySet<Inst>,
     embedder: &dyn Embedder,
-) -> EntitySet<Loop> {
-    let mut search = Search {
-        func,
-        loops,
-        origins: SecondaryMap::new(),
-        polling: EntitySet::new(),
-    };
-    let mut calling = EntitySet::new();
+) -> Option<EntitySet<Loop>> {
+    let (dfg, loops) = (&func.dfg, &structure.loops);
+    // For each offset and type, the loop of its first access, and whether another is elsewhere.
+    let mut homes = FxHashMap::default();
+    let (mut moving, mut fixed_loads) = (EntitySet::new(), Vec::new());
     for &block in loops.all_blocks() {
-        let Some(l) = loops.innermost(block) else {
-            continue;
-        };
-        for &param in func.dfg.block_params(block) {
-            let origin = &mut search.origins[param];
-            (origin.moves, origin.is_index) = (true, true);
+        let home = loops.innermost(block);
+        if loops.closes_cycle(block) && loops.headed_by(block).is_none() {
+            return None;
         }
+        moving.extend(counters(func, structure, block));
         for inst in func.layout.block_insts(block) {
-            let opcode = func.dfg.insts[inst].opcode();
-            let is_named = || embedder.is_poll(func, inst) || embedder.is_volatile(func, inst);
-            if opcode.is_call() {
-                calling.insert(l);
-            } else if opcode.can_load() && is_named() {
-                search.polling.insert(l);
+            let data = dfg.insts[inst];
+            let moves = |&arg: &Value| {
+                let is_inside = |l| defining_block(func, arg).is_some_and(|b| loops.contains(l, b));
+                moving.contains(dfg.resolve_aliases(arg)) && home.is_some_and(is_inside)
+            };
+            let moves = dfg.inst_args(inst).iter().any(moves);
+            moving.extend(dfg.inst_results(inst).iter().copied().filter(|_| moves));
+            let (value, offset) = match data {
+                _ if variables.contains(inst) => continue,
+                InstructionData::Load { offset, .. } => (dfg.first_result(inst), offset),
+                InstructionData::Store { args, offset, .. } => (args[0], offset),
+                _ => continue,
+            };
+            let is_load = data.opcode().can_load();
+            if embedder.is_volatile(func, inst) || is_load && embedder.is_poll(func, inst) {
+                return None;
             }
-            search.results(l, inst);
-            search.decisions(l, inst);
+            let key = (offset, dfg.value_type(value));
+            let (first, is_spread) = homes.entry(key).or_insert((home, false));
+            *is_spread |= *first != home;
+            if is_load
+                && !moves
+                && data
+                    .memflags_data(dfg)
+                    .is_some_and(|flags| !flags.readonly())
+            {
+                fixed_loads.extend(home.map(|l| (l, key)));
+            }
         }
     }
-    let mut found = EntitySet::new();
+    let mut polling = EntitySet::new();
+    polling.extend(
+        fixed_loads
+            .iter()
+            .filter(|(_, key)| homes[key].1)
+            .map(|load| load.0),
+    );
+    // The whole nest keeps its stores: up to its root, then down again.
+    for l in loops.loops().rev() {
+        polling.extend(loops.parent(l).filter(|_| polling.contains(l)));
+    }
     for l in loops.loops() {
-        let is_inside = loops.parent(l).is_some_and(|outer| found.contains(outer));
-        if is_inside || search.polling.contains(l) && !calling.contains(l) {
-            found.insert(l);
+        if loops
+            .parent(l)
+            .is_some_and(|parent| polling.contains(parent))
+        {
+            polling.insert(l);
         }
     }
-    found
+    Some(polling)
 }
 
-impl Search<'_> {
-    fn origin(&self, value: Value) -> Origin {
-        self.origins[self.func.dfg.resolve_aliases(value)]
-    }
-
-    fn results(&mut self, l: Loop, inst: Inst) {
-        let (dfg, mut origin) = (&self.func.dfg, Origin::default());
-        for &arg in dfg.inst_args(inst) {
-            let is_inside = |block: Block| self.loops.contains(l, block);
-            let of_arg = self.origin(arg);
-            origin.moves |= of_arg.moves && defining_block(self.func, arg).is_some_and(is_inside);
-            origin.is_index |= of_arg.is_index;
-            origin.flag_of = origin.flag_of.max(of_arg.flag_of);
-        }
-        let data = dfg.insts[inst];
-        let joins_conditions = matches!(data.opcode(), Opcode::Band | Opcode::Bor | Opcode::Select);
-        if let InstructionData::Load { flags, .. } = data
-            && !origin.moves
-            && !dfg.mem_flags[flags].readonly()
-        {
-            (origin.flag_of, origin.is_index) = (Some(l), false);
-        } else if origin.is_index && !joins_conditions {
-            // What is compared with an index, or added to one, is a bound or a base.
-            origin.flag_of = None;
-        }
-        for &result in dfg.inst_results(inst) {
-            self.origins[result] = origin;
-        }
-    }
-
-    /// Notes the flags by which `inst` leaves `l`, or that it hands to later blocks.
-    fn decisions(&mut self, l: Loop, inst: Inst) {
-        let (dfg, pool) = (&self.func.dfg, &self.func.dfg.value_lists);
-        let mut leaves = matches!(dfg.insts[inst].opcode(), Opcode::Trapz | Opcode::Trapnz);
-        for edge in edges(dfg, inst) {
-            let target = edge.block(pool);
-            leaves |= !self.loops.contains(l, target);
-            for (arg, &param) in edge.args(pool).zip(dfg.block_params(target)) {
-                let flag_of = arg.as_value().and_then(|arg| self.origin(arg).flag_of);
-                if target == self.loops.header(l) {
-                    // The next iteration may test it.
-                    self.polling.extend(flag_of);
-                } else {
-                    self.origins[param].flag_of = self.origins[param].flag_of.max(flag_of);
-                }
-            }
-        }
-        if let Some(&condition) = dfg.inst_args(inst).first().filter(|_| leaves) {
-            self.polling.extend(self.origin(condition).flag_of);
-        }
-    }
+/// The parameters of `block` to which a back edge passes a sum or a difference.
+fn counters(func: &Function, structure: &Structure, block: Block) -> impl Iterator<Item = Value> {
+    let (dfg, Structure { cfg, loops, .. }) = (&func.dfg, structure);
+    let l = loops.headed_by(block);
+    let steps = move |(from, arg): (Block, Option<Value>)| {
+        let step = arg.and_then(|arg| dfg.value_def(arg).inst());
+        l.is_some_and(|l| loops.contains(l, from))
+            && step
+                .is_some_and(|inst| matches!(dfg.insts[inst].opcode(), Opcode::Iadd | Opcode::Isub))
+    };
+    let params = dfg.block_params(block).iter().enumerate();
+    let counting = params
+        .filter(move |&(index, _)| l.is_some() && arguments(dfg, cfg, block, index).any(steps));
+    counting.map(|(_, &param)| param)
 }

@@ -14,11 +14,11 @@ use super::reaching::{Reaching, Source, Wiring};
 use crate::job::Job;
 use crate::lift::narrow_access;
 use crate::select::Selection;
-use crate::ssa::{MAX_PARAMS, Structure, clean, edges_mut, unshare_tables};
+use crate::ssa::{Structure, clean, edges_mut, unshare_tables};
 use crate::{Embedder, Outcome, Reason, Remark, Transform};
 use clif_scev::LoopForest;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
-use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{
     Block, Endianness, Function, Inst, InstBuilder, MemFlagsData, Type, Value, types,
 };
@@ -26,6 +26,8 @@ use rustc_hash::FxHashMap;
 
 /// Once a variable is a value, a slot whose address or index it held can follow.
 const MAX_ROUNDS: usize = 3;
+/// Cranelift takes quadratic time over the parameters of a block.
+const MAX_PARAMS: usize = 256;
 
 /// What happened to the variables of each loop, by header: `Ok` if any became a value.
 type Verdicts = SecondaryMap<Block, Option<Result<(), Reason>>>;
@@ -138,11 +140,19 @@ impl Round<'_> {
             note(verdicts, loops, load, Ok(()));
         }
         if !stores.is_empty() {
-            let polling = polling_loops(func, loops, embedder);
+            let mut variables = EntitySet::new();
+            variables.extend(
+                fields
+                    .iter()
+                    .flat_map(|field| &field.accesses)
+                    .map(|access| access.inst),
+            );
+            let polling = polling_loops(func, self.structure, &variables, embedder);
             stores.retain(|store| {
-                !loops
-                    .innermost(store.block)
-                    .is_some_and(|l| polling.contains(l))
+                let home = loops.innermost(store.block);
+                polling
+                    .as_ref()
+                    .is_some_and(|polling| !home.is_some_and(|l| polling.contains(l)))
             });
         }
         for store in &stores {

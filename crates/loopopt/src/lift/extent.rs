@@ -118,6 +118,8 @@ impl Lifter<'_, '_> {
     /// The node for a value that the embedder names, if it is an invariant integer at hand.
     fn invariant_value(&mut self, value: Value) -> Option<Node> {
         let value = self.cx.func.dfg.resolve_aliases(value);
+        // An earlier stage may have removed a value that only the embedder names.
+        self.cx.func.dfg.value_is_attached(value).then_some(())?;
         let node = (self.may_name(value) || self.values.contains_key(&value))
             .then(|| self.value(value))?;
         self.nest

@@ -90,6 +90,13 @@ impl Lifter<'_, '_> {
                 .memflags_data(&func.dfg)
                 .is_some_and(|f| f.can_move() && f.notrap());
 
+        let form = &self.nest.form;
+        // That promise does not cover an address that the original may never compute.
+        let anywhere = anywhere
+            && !self
+                .speculated
+                .iter()
+                .any(|&result| form.uses(access.addr, result));
         let result = match hoisted.or(length) {
             Some(&(result, _)) => result,
             None => {
@@ -117,6 +124,7 @@ impl Lifter<'_, '_> {
                     self.nest
                         .guard
                         .hoist_reached(&mut self.nest.form, load, open_exits)?;
+                    self.speculated.extend(access.speculable.then_some(result));
                 } else if self.in_inner() && access.ty.is_int() && !access.faults {
                     // It may be a bound, which a fast loop of the inner loop alone could hoist.
                     return Err(Reason::IrregularNest);

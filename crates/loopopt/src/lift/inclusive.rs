@@ -4,6 +4,7 @@
 
 use super::Context;
 use crate::ssa::edges;
+use clif_scev::is_word;
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{DataFlowGraph, Inst, InstructionData, Opcode, Value};
 
@@ -39,7 +40,7 @@ fn comparison(dfg: &DataFlowGraph, value: Value) -> Option<(IntCC, [Value; 2])> 
         data => data,
     };
     match test {
-        InstructionData::IntCompare { cond, args, .. } if dfg.value_type(value).is_int() => {
+        InstructionData::IntCompare { cond, args, .. } if is_word(dfg.value_type(value)) => {
             Some((cond, args.map(|arg| dfg.resolve_aliases(arg))))
         }
         _ => None,

@@ -166,6 +166,8 @@ struct Lifter<'c, 'a> {
     deciders: Vec<Node>,
     /// What bounds checks that are invariant, or that stay in the loop, take for an index.
     indices: Vec<Node>,
+    /// The results of loads that the guard runs whether or not the original reaches them.
+    speculated: Vec<Node>,
     /// The lengths of the embedder's memories.
     lengths: Vec<(Node, Access)>,
     /// Set while an unrolled inner loop and its remainder are being lifted.
@@ -231,6 +233,7 @@ fn attempt(
         tentative: false,
         deciders: Vec::new(),
         indices: Vec::new(),
+        speculated: Vec::new(),
         lengths: Vec::new(),
         fusion: None,
         lost: Vec::new(),

@@ -3,8 +3,9 @@
 //! A fast loop hoists such a load, or lets Cranelift do so, and therefore has to end soon.
 
 use super::Lifter;
-use crate::form::{Access, Item, Node, NodeSet, each_item};
+use crate::form::{Access, Args, Item, Node, NodeSet, each_item};
 use rustc_hash::FxHashMap;
+use smallvec::smallvec;
 
 impl Lifter<'_, '_> {
     /// Whether a load of a fixed address decides if the loop goes on, as a stop flag does. In a
@@ -15,17 +16,26 @@ impl Lifter<'_, '_> {
         }
         let (form, mut loads) = (&self.nest.form, self.nest.hoisted.clone());
         let mut addresses: Vec<Node> = loads.iter().map(|(_, load)| load.addr).collect();
-        let mut feeds: FxHashMap<Node, [Node; 2]> = FxHashMap::default();
+        let mut feeds: FxHashMap<Node, Args> = FxHashMap::default();
         each_item(&self.nest.body, &mut |item| {
             addresses.extend(item.access().map(|access| access.addr));
             match item {
                 &Item::Load { result, access } => loads.push((result, access)),
-                Item::If { merges, .. } => {
-                    feeds.extend(merges.iter().map(|m| (m.result, m.values)))
+                Item::Trap { op, result, .. } => {
+                    feeds.extend(result.map(|result| (result, op.args.clone())))
+                }
+                Item::If { cond, merges, .. } => {
+                    feeds.extend(
+                        merges
+                            .iter()
+                            .map(|m| (m.result, smallvec![*cond, m.values[0], m.values[1]])),
+                    );
                 }
                 Item::Loop(l) => {
                     for phi in &l.phis {
-                        feeds.extend([phi.node, phi.last].map(|node| (node, [phi.init, phi.next])));
+                        feeds.extend(
+                            [phi.node, phi.last].map(|node| (node, smallvec![phi.init, phi.next])),
+                        );
                     }
                 }
                 _ => {}

@@ -21,7 +21,7 @@ const BUDGET_PER_INST: usize = 8;
 const BASE_BUDGET: usize = 4096;
 
 /// Half of what Cranelift can number, which leaves room for the transforms.
-pub(crate) const MAX_PARAMS: usize = 1 << 15;
+const MAX_PARAMS: usize = 1 << 15;
 
 /// What [`close_loops`] did.
 #[derive(Default)]

@@ -10,7 +10,7 @@ mod structure;
 mod tests;
 
 pub(crate) use clean::{clean, constant, is_pure};
-pub(crate) use close::{Closed, MAX_PARAMS, close_loops};
+pub(crate) use close::{Closed, close_loops};
 pub(crate) use prune::prune_params;
 pub(crate) use slots::SlotUses;
 pub(crate) use spectre::guard_conditions;
