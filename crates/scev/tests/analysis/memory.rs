@@ -1,5 +1,7 @@
 //! Patterns, extents and dependences, against every address that a small nest touches.
 
+mod edges;
+
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write;
 
@@ -528,41 +530,46 @@ fn check_pairs(
     Ok(())
 }
 
+/// Checks every answer about `nest` on each of `inputs`.
+fn check_nest(seed: u64, nest: &Nest, inputs: impl Iterator<Item = Vec<i64>>, tally: &mut Tally) {
+    let func = parse(&nest.clif());
+    analyze(&func, |scev| {
+        let mut accesses = scev.accesses(first_loop(scev));
+        accesses.sort_by_key(|access| access.inst);
+        let mut answers = Answers::new();
+        for (i, a) in accesses.iter().enumerate() {
+            for (j, b) in accesses
+                .iter()
+                .enumerate()
+                .filter(|(_, b)| a.writes || b.writes)
+            {
+                answers.extend(scev.dependence(a, b).map(|answer| ((i, j), answer)));
+            }
+        }
+        for mut args in inputs {
+            let mut events = Vec::new();
+            nest.run(&nest.root, &mut args, &mut events);
+            let mut outcome = check_pairs(scev, nest, &answers, &args, &events, tally);
+            for (id, access) in accesses.iter().enumerate() {
+                let own: Vec<_> = events.iter().filter(|event| event.id == id).collect();
+                outcome = outcome.and(check_access(scev, access, &args, &own, tally));
+            }
+            if let Err(error) = outcome {
+                panic!(
+                    "seed {seed}, {args:?}: {error}\n{func}\n{}",
+                    clif_scev::report(&func)
+                );
+            }
+        }
+    });
+}
+
 fn check_nests(seeds: std::ops::Range<u64>) {
     let mut tally = Tally::new();
     for seed in seeds {
         let rng = &mut Rng::with_seed(seed);
         let nest = generate(rng);
-        let func = parse(&nest.clif());
-        analyze(&func, |scev| {
-            let mut accesses = scev.accesses(first_loop(scev));
-            accesses.sort_by_key(|access| access.inst);
-            let mut answers = Answers::new();
-            for (i, a) in accesses.iter().enumerate() {
-                for (j, b) in accesses
-                    .iter()
-                    .enumerate()
-                    .filter(|(_, b)| a.writes || b.writes)
-                {
-                    answers.extend(scev.dependence(a, b).map(|answer| ((i, j), answer)));
-                }
-            }
-            for _ in 0..8 {
-                let (mut args, mut events) = (nest.arguments(rng), Vec::new());
-                nest.run(&nest.root, &mut args, &mut events);
-                let mut outcome = check_pairs(scev, &nest, &answers, &args, &events, &mut tally);
-                for (id, access) in accesses.iter().enumerate() {
-                    let own: Vec<_> = events.iter().filter(|event| event.id == id).collect();
-                    outcome = outcome.and(check_access(scev, access, &args, &own, &mut tally));
-                }
-                if let Err(error) = outcome {
-                    panic!(
-                        "seed {seed}, {args:?}: {error}\n{func}\n{}",
-                        clif_scev::report(&func)
-                    );
-                }
-            }
-        });
+        check_nest(seed, &nest, (0..8).map(|_| nest.arguments(rng)), &mut tally);
     }
     println!("{tally:#?}");
     // Each kind of answer was put to the test.
