@@ -273,3 +273,53 @@ fn a_renumbered_condition_holds_at_its_new_positions() {
         assert_eq!(Run::new(form, &code, &[n]).passed, holds);
     }
 }
+
+/// What was concluded from a range has to stay true when the range is tested at last.
+#[test]
+fn a_later_assumption_never_widens_a_range() {
+    for (first, second) in (0..46).flat_map(|first| (0..34).map(move |second| (first, second))) {
+        let form = &mut Form::default();
+        let mut guard = Guard::new(form);
+        let (n, m) = (input(form, 0, I64), input(form, 1, I64));
+        let (scaled, product) = (form.exprs.scale(n, 1 << first), form.exprs.mul(n, m));
+        guard.fit(form, scaled);
+        let before = guard.range(form, n);
+        let product = form.exprs.scale(product, 1 << second);
+        guard.fit(form, product);
+        let index = counter(form, n, 1);
+        guard.widen(form, &index, true).unwrap();
+        assert!(guard.range(form, n).within(before), "{first}, {second}");
+    }
+}
+
+/// Margins and checked sums add and subtract widened values, and the guard compares the results.
+#[test]
+fn widened_values_leave_room_for_sums() {
+    for size in (0..64).flat_map(|k| [1 << k, -1 << k]) {
+        let form = &mut Form::default();
+        let mut guard = Guard::new(form);
+        let [zero, large] = [0, size].map(|c| form.exprs.constant(I64, c));
+        for (base, stride) in [(large, zero), (zero, large)] {
+            let a = affine(form, base, &[stride]);
+            if guard.widen(form, &a, true).is_some() {
+                assert!(size.unsigned_abs() < 1 << 60, "{size}");
+            } else {
+                assert!(size.unsigned_abs() > 1 << 48, "{size}");
+            }
+        }
+    }
+}
+
+#[test]
+fn terms_are_divided_only_without_a_remainder() {
+    let form = &mut Form::default();
+    let guard = Guard::new(form);
+    let n = input(form, 0, I64);
+    for (scale, offset) in (-8..=8).flat_map(|scale| (-5..=5).map(move |offset| (scale, offset))) {
+        let e = form.exprs.sum(I64, offset, [(scale, n)]);
+        let quotient = guard.divide_terms(form, e, 4);
+        let found = quotient.map(|e| Run::new(form, &[], &[7]).exact(e) as i64);
+        let expected = (7 * scale + offset).div_euclid(4);
+        assert_eq!(found, (scale % 4 == 0).then_some(expected));
+    }
+}

@@ -1,9 +1,12 @@
 //! Plain loops, for which the guard has to give exactly the iterations before the exit.
 
 use crate::form::{Affine, Form, Item};
-use crate::guard::testing::{Run, affine, compare, count_on, counter, finished, input, read};
+use crate::guard::testing::{
+    Run, access, affine, compare, count_on, counter, finished, input, read,
+};
 use crate::guard::{Guard, MAX_COUNT};
 use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::ir::types::{I8, I32, I64};
 
 /// A guard for a loop that runs while `n - fall * t` is above zero, where `n` is the first input.
@@ -196,4 +199,77 @@ fn the_guard_describes_its_limits() {
     assert_eq!((guard.most(form), guard.constant_count(form)), (9, Some(9)));
     guard.test(form.invariant(n), true);
     assert!(!guard.is_short());
+}
+
+#[test]
+fn a_limit_is_tested_after_the_load_that_it_needs() {
+    // The loaded limit is the only one, or a division that comes after a plain one.
+    for divides in [false, true] {
+        let form = &mut Form::default();
+        let mut guard = if divides {
+            countdown(form, Some(1))
+        } else {
+            Guard::new(form)
+        };
+        let (fall, address) = (input(form, 1, I64), input(form, 2, I64));
+        let (result, access) = (form.result(I64, 0), access(0, form.invariant(address), 8));
+        guard.hoist(Item::Load { result, access });
+        let length = form.affine(result).unwrap().base;
+        let stride = match divides {
+            true => form.exprs.neg(fall),
+            false => form.exprs.constant(I64, -1),
+        };
+        let last = form.exprs.offset(length, -1);
+        guard.require_exit(affine(form, last, &[stride]));
+        guard.solve(form, None).unwrap();
+        let code = finished(form, &guard).unwrap();
+        assert_eq!(count_on(form, &code, guard.count, &[9, 1, 5]), Some(5));
+    }
+}
+
+#[test]
+fn the_count_ends_where_checked_arithmetic_would_overflow() {
+    for opcode in [Opcode::Iadd, Opcode::Isub, Opcode::Imul] {
+        for signed in [false, true] {
+            let form = &mut Form::default();
+            let mut guard = Guard::new(form);
+            let start = input(form, 0, I8);
+            let step = if opcode == Opcode::Isub { -1 } else { 1 };
+            let a = counter(form, start, step);
+            let three = Affine::invariant(form.exprs.constant(I8, 3));
+            let checked = guard.require_no_overflow(form, opcode, signed, &a, &three);
+            assert_eq!(checked, Some(()));
+            guard.solve(form, None).unwrap();
+            let code = finished(form, &guard).unwrap();
+            for start in 0..128 {
+                let exact = |t: i64| match opcode {
+                    Opcode::Imul => i128::from((start + t) * 3),
+                    _ => i128::from(start + step * (t + 3)),
+                };
+                let overflows = (0..).find(|&t| read(I8, exact(t), signed) != exact(t));
+                let count = count_on(form, &code, guard.count, &[start]);
+                assert_eq!(count, overflows.filter(|&t| t > 0), "{opcode} of {start}");
+            }
+        }
+    }
+}
+
+#[test]
+fn an_exit_counts_also_where_a_stricter_check_implies_it() {
+    for is_exit_first in [false, true] {
+        let form = &mut Form::default();
+        let mut guard = Guard::new(form);
+        let n = input(form, 0, I64);
+        let exit = counter(form, n, -1);
+        let check = exit.offset(&mut form.exprs, -2);
+        for is_exit in [is_exit_first, !is_exit_first] {
+            match is_exit {
+                true => guard.require_exit(exit.clone()),
+                false => guard.require(form, check.clone()),
+            }
+        }
+        assert_eq!(guard.solve(form, None), Ok(true));
+        let code = finished(form, &guard).unwrap();
+        assert_eq!(count_on(form, &code, guard.count, &[9]), Some(8));
+    }
 }

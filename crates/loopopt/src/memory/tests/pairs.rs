@@ -365,3 +365,58 @@ fn only_regions_and_whole_slots_rule_out_an_alias() {
         assert_eq!(Apart::default().may_pass(form, &a, &b), !aliases);
     }
 }
+
+#[test]
+fn the_end_of_an_arm_parts_two_stores() {
+    let form = &mut Form::default();
+    let mut proof = proof(form);
+    let stores = streams(form, &[(true, 1, 0, 4, 4), (true, 1, 0, 64, 4)]);
+    // Each copy runs the rest of the arm before any goes on after it.
+    let inner = repeat(Level(1), form.int(I64, 2), Vec::new());
+    let cond = input(form, 2, I64);
+    let branch = Item::If {
+        cond: form.invariant(cond),
+        arms: [Vec::new(), vec![inner, stores[0].clone()]],
+        merges: Vec::new(),
+    };
+    let body = vec![branch, stores[1].clone()];
+    let memory = memory(form, &[repeat(Level::ROOT, proof.guard.count, body)]);
+    let width = Affine::invariant(form.exprs.constant(I64, 4));
+    for in_order in [false, true] {
+        let allowed = memory.allow_jam(form, &mut proof, Level::ROOT, &width, in_order);
+        assert_eq!(allowed, Err(memory.sites[0].conflict(&memory.sites[1])));
+    }
+}
+
+#[test]
+fn copies_share_a_place_only_if_each_inner_loop_moves_it() {
+    for strides in [[0, 0, 0], [0, 4, 0], [0, 0, 4], [0, 64, 4], [0, 4, 64]] {
+        let form = &mut Form::default();
+        let mut proof = proof(form);
+        let (pointer, steps) = (
+            input(form, 1, I64),
+            strides.map(|c| form.exprs.constant(I64, c)),
+        );
+        let (addr, two) = (affine(form, pointer, &steps), form.int(I64, 2));
+        let store = touch(form, 0, true, addr, 4);
+        let nest = (0..3).rev().fold(vec![store], |body, level| {
+            vec![repeat(Level(level), two, body)]
+        });
+        let (memory, width) = (memory(form, &nest), form.affine(two).unwrap());
+        let allowed = memory.allow_jam(form, &mut proof, Level::ROOT, &width, true);
+        let mut pairs = collisions(form, &Run::new(form, &[], &[2, 0]), &nest).into_iter();
+        let reorders = pairs.any(|pair| jam_reorders(&pair, Level::ROOT, 0, 2, true));
+        assert_eq!(allowed.is_ok(), !reorders, "{strides:?}");
+    }
+}
+
+#[test]
+fn ranges_that_move_with_an_unseen_loop_are_not_tested() {
+    let form = &mut Form::default();
+    let mut proof = proof(form);
+    let body = streams(form, &[(true, 1, 0, 4, 4), (false, 2, 0, 8, 4)]);
+    let inner = [repeat(Level(1), form.int(I64, 2), body)];
+    let memory = memory(form, &inner);
+    let (a, b) = (&memory.sites[0], &memory.sites[1]);
+    assert_eq!(memory.separate(form, &mut proof, a, b), Err(a.conflict(b)));
+}
