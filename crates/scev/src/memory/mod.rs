@@ -12,6 +12,8 @@ mod premises;
 mod report;
 mod rows;
 mod system;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 

@@ -11,7 +11,7 @@ use cranelift_codegen::ir::types::I64;
 use super::Unknown;
 use super::alias::window;
 use super::dependence::Pair;
-use super::premises::{MAX_FACTOR, MAX_PRODUCT, Premises};
+use super::premises::{MAX_FACTOR, Premises};
 use super::system::{Equation, MAX_COEFFICIENT, System, gcd};
 use crate::{Cond, Expr, Exprs};
 
@@ -117,9 +117,8 @@ impl Pair<'_> {
             .map(|s| subscripts(exprs, s, units))
             .collect();
         let strides = strides.ok_or(Unknown::UnrelatedStrides)?;
-        if (strides.iter().flatten()).any(|c| c.unsigned_abs() > MAX_COEFFICIENT)
-            || offsets.iter().any(|c| c.unsigned_abs() > MAX_PRODUCT)
-        {
+        let mut coefficients = strides.iter().flatten().chain(&offsets);
+        if coefficients.any(|c| c.unsigned_abs() > MAX_COEFFICIENT) {
             return Err(Unknown::Wraps);
         }
         let (one, zero) = (exprs.constant(I64, 1), exprs.constant(I64, 0));

@@ -114,7 +114,11 @@ impl Equation {
 
 /// Bounds on `b*j - a*i`. It is linear, so they are met at corners of the polygon that the last
 /// iterations and the distances enclose.
-fn term_bounds([a, b]: [i128; 2], lasts: [i128; 2], (low, high): Interval) -> Option<Interval> {
+pub(super) fn term_bounds(
+    [a, b]: [i128; 2],
+    lasts: [i128; 2],
+    (low, high): Interval,
+) -> Option<Interval> {
     if a == b {
         return Some(((b * low).min(b * high), (b * low).max(b * high)));
     }
