@@ -5,8 +5,8 @@ use crate::guard::testing::{
     Run, access, affine, compare, count_on, counter, finished, input, read,
 };
 use crate::guard::{Guard, MAX_COUNT};
-use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::Opcode;
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I32, I64};
 
 /// A guard for a loop that runs while `n - fall * t` is above zero, where `n` is the first input.
