@@ -1,6 +1,6 @@
 //! Integers that are linear in the iteration numbers: add recurrences over a whole nest.
 
-use super::{Level, Levels};
+use super::{Form, Level, Levels, Node};
 use clif_scev::{Expr, Exprs};
 use smallvec::SmallVec;
 
@@ -168,5 +168,11 @@ impl Affine {
         (self.strides == other.strides).then_some(())?;
         x.constant_difference(self.base, other.base)
             .filter(|d| d.unsigned_abs() < 1 << 40)
+    }
+
+    /// The constant by which this address lies after `other`.
+    pub fn distance_from(&self, form: &mut Form, other: Node) -> Option<i64> {
+        let other = form.affine(other)?;
+        self.distance(&form.exprs, &other)
     }
 }

@@ -4,7 +4,6 @@ use super::Guard;
 use crate::form::{Affine, Form, Level, Range};
 use clif_scev::{Expr, Kind};
 use cranelift_codegen::ir::types;
-use smallvec::SmallVec;
 
 /// No term of a tested expression exceeds 2^`TERM_BITS`, so that dozens can be added.
 const TERM_BITS: u32 = 56;
@@ -156,15 +155,9 @@ impl Guard {
 
     /// `e / divisor` without remainder in any term but the constant, which is rounded down.
     pub fn divide_terms(&self, form: &mut Form, e: Expr, divisor: i64) -> Option<Expr> {
-        let terms: SmallVec<[_; 4]> = form.exprs.terms(e).collect();
         let x = &mut form.exprs;
-        let constant = x.constant(x.ty(e), x.constant_term(e).div_euclid(divisor));
-        terms
-            .into_iter()
-            .try_fold(constant, |sum, (coefficient, monomial)| {
-                let term = (coefficient % divisor == 0)
-                    .then(|| x.scale(monomial, coefficient / divisor))?;
-                Some(x.add(sum, term))
-            })
+        let (terms, constant) = x.split_constant(e);
+        let quotient = x.divide_exactly(terms, divisor)?;
+        Some(x.offset(quotient, constant.div_euclid(divisor)))
     }
 }

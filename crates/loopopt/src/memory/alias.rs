@@ -46,14 +46,6 @@ pub(crate) fn known_overlap(form: &mut Form, a: &Access, b: &Access) -> Option<b
     Some(-b.bytes() < distance && distance < a.bytes())
 }
 
-impl Affine {
-    /// The constant by which this address lies after `other`.
-    pub fn distance_from(&self, form: &mut Form, other: Node) -> Option<i64> {
-        let other = form.affine(other)?;
-        self.distance(&form.exprs, &other)
-    }
-}
-
 /// Whether two addresses look like places in one array. This only picks the test to use.
 pub(super) fn same_array(form: &Form, a: &Affine, b: &Affine) -> bool {
     /// Collects the symbols that `e` adds, also under one extension, and gives its constant.

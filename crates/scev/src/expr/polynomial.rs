@@ -166,6 +166,18 @@ impl Exprs {
         self.product_node(ty, &factors)
     }
 
+    /// `e` with its constant and each coefficient, read as signed, divided by `divisor`. `None`
+    /// unless all of them are multiples of it.
+    pub fn divide_exactly(&mut self, e: Expr, divisor: i64) -> Option<Expr> {
+        let divide = |c: i64| (c.checked_rem(divisor)? == 0).then(|| c / divisor);
+        let constant = divide(self.constant_term(e))?;
+        let terms = self
+            .terms(e)
+            .map(|(c, m)| Some((divide(c)?, m)))
+            .collect::<Option<_>>()?;
+        Some(self.finish(self.ty(e), Linear { constant, terms }))
+    }
+
     /// An `x` such that `e` is `x * 2^k`, if every coefficient has that factor.
     pub(crate) fn without_twos(&mut self, e: Expr, k: u32) -> Option<Expr> {
         let divide = |c: i64| (c.trailing_zeros() >= k).then_some(c >> k);

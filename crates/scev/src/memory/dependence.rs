@@ -6,7 +6,6 @@ use cranelift_codegen::ir::types::I64;
 
 use super::alias::{factors_within, window};
 use super::premises::{MAX_PRODUCT, Premises};
-use super::rows::divide;
 use super::{Access, Assuming, Independence, Level, Pattern, Unknown};
 use crate::{Expr, Exprs, Kind, Loop, Scev};
 
@@ -281,7 +280,7 @@ impl<'a> Pair<'a> {
         }
         let exprs = premises.exprs();
         let behind = exprs.scale(self.distance, -step.signum());
-        let steps = match divide(exprs, behind, speed) {
+        let steps = match exprs.divide_exactly(behind, speed) {
             Some(steps) => {
                 let shifted = exprs.offset(steps, room as i64);
                 premises.limit(shifted, 2 * room).ok()?;

@@ -26,14 +26,6 @@ fn leading_term(exprs: &Exprs, e: Expr) -> Option<(usize, i64, Expr)> {
     terms.max_by_key(|term| term.0)
 }
 
-/// `e` divided by `divisor`, if each of its coefficients is a multiple.
-pub(super) fn divide(exprs: &mut Exprs, e: Expr, divisor: i64) -> Option<Expr> {
-    let part = |c: i64| (c.checked_rem(divisor)? == 0).then(|| c / divisor);
-    let terms: Option<Vec<_>> = exprs.terms(e).map(|(c, m)| Some((part(c)?, m))).collect();
-    let constant = part(exprs.constant_term(e))?;
-    Some(exprs.sum(I64, constant, terms?))
-}
-
 /// The constants by which `e` is a sum of 1 and the `units`, in that order.
 fn subscripts(exprs: &mut Exprs, mut e: Expr, units: &[Expr]) -> Option<Vec<i64>> {
     let mut multiples = vec![0; units.len() + 1];
@@ -67,11 +59,8 @@ impl Pair<'_> {
             let content = exprs
                 .terms(stride)
                 .fold(constant, |g, t| gcd(g, t.0.into()));
-            let unit = divide(
-                exprs,
-                stride,
-                i64::try_from(content).ok()? * leading.signum(),
-            )?;
+            let unit =
+                exprs.divide_exactly(stride, i64::try_from(content).ok()? * leading.signum())?;
             match units.iter_mut().find(|known| known.0 == degree) {
                 None => units.push((degree, unit)),
                 // A diagonal has the stride of a row, plus a constant.

@@ -4,7 +4,7 @@
 //! on. A value does if all that it stands on does.
 
 use super::equal::terms;
-use super::rebuild::fraction;
+
 use super::verify::stores;
 use super::{Rebuild, Rolled, multiple};
 use crate::form::{Affine, Def, Form, Item, Level, Loop, Merge, Node, NodeSet, Phi, each_item};
@@ -51,7 +51,7 @@ impl Stream {
         else {
             return false;
         };
-        let Some(step) = fraction(&mut form.exprs, stride, self.copies) else {
+        let Some(step) = form.exprs.divide_exactly(stride, self.copies) else {
             return false;
         };
         let mut later = a;

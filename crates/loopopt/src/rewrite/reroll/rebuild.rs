@@ -1,7 +1,7 @@
 //! Rebuilds the nodes of one loop for another numbering of its iterations.
 
 use crate::form::{Access, Affine, Def, Form, Level, Node, Op, Spectre};
-use clif_scev::{Expr, Exprs};
+use clif_scev::Exprs;
 use rustc_hash::FxHashMap;
 
 /// A substitution for the iteration number of one level, and for the results that vary with it.
@@ -13,15 +13,6 @@ pub(crate) struct Rebuild {
     /// Nothing is built on a node that is deeper than this.
     ceiling: u32,
     nodes: FxHashMap<Node, Node>,
-}
-
-/// `e / divisor`, if that divides each of its terms.
-pub(super) fn fraction(x: &mut Exprs, e: Expr, divisor: i64) -> Option<Expr> {
-    let divide = |c: i64| (c % divisor == 0).then_some(c / divisor);
-    let constant = divide(x.constant_term(e))?;
-    let terms = x.terms(e).map(|(c, term)| Some((divide(c)?, term)));
-    let terms = terms.collect::<Option<Vec<_>>>()?;
-    Some(x.sum(x.ty(e), constant, terms))
 }
 
 impl Affine {
@@ -36,7 +27,7 @@ impl Affine {
         let Some(stride) = self.stride(level) else {
             return Some(self.clone());
         };
-        let stride = fraction(x, stride, divisor)?;
+        let stride = x.divide_exactly(stride, divisor)?;
         let finer = self.first(level).with_stride(x, level, stride);
         Some(finer.at(x, level, position))
     }
