@@ -92,7 +92,7 @@ impl Lifter<'_, '_> {
                 self.nest.guard.require(&self.nest.form, margin);
             } else if proved && invariant && self.nest.form.as_const(cond).is_none() {
                 self.nest.guard.test(cond, want);
-            } else if proved && let Some(op) = flag {
+            } else if let Some(op) = flag.filter(|_| self.removes_checks()) {
                 proved = self.no_overflow(op.opcode, &op.args);
             } else if proved
                 && !invariant
