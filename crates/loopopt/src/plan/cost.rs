@@ -9,6 +9,8 @@ use rustc_hash::FxHashMap;
 const ISSUE_WIDTH: f32 = 4.0;
 /// The instructions of a Spectre guard: the pointer, the comparison and the select.
 const SPECTRE_GUARD: u32 = 3;
+/// The copies of an access that moves by at most this many bytes share its guard.
+const SHARED_STEP: u64 = 256;
 /// What a loop is taken to run when its count is not a constant.
 const USUAL_COUNT: f32 = 128.0;
 
@@ -19,12 +21,14 @@ pub(super) struct Work {
     /// The longest chain from a phi to a next value, in cycles.
     pub latency: u32,
     pub loads: u32,
+    /// The Spectre guards that copies of the body would share. Others count as instructions.
+    pub guards: u32,
 }
 
 impl Work {
     /// Work that a chain holds up still delays what is around the loop.
     pub fn cycles(self) -> f32 {
-        let issue = self.instructions as f32 / ISSUE_WIDTH;
+        let issue = (self.instructions + SPECTRE_GUARD * self.guards) as f32 / ISSUE_WIDTH;
         issue.max(self.latency as f32) + issue / 2.0
     }
 
@@ -105,7 +109,14 @@ pub(super) fn straight_work(
             })
         {
             guarded.push(index);
-            work.instructions += SPECTRE_GUARD;
+            let step = index.const_stride(&form.exprs, level);
+            if step.is_some_and(|step| {
+                step.saturating_mul(spectre.scale).unsigned_abs() <= SHARED_STEP
+            }) {
+                work.guards += 1;
+            } else {
+                work.instructions += SPECTRE_GUARD;
+            }
         }
         // An affine address is free.
         if let Some(access) = item

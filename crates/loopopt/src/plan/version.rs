@@ -240,6 +240,7 @@ impl Original {
         let root = *loops_in(&draft.body).first()?;
         let work_of = |l: &Loop| Work {
             instructions: nest.weights[usize::from(l.level.0)],
+            guards: 0,
             ..cost::work(&nest.form, cx.target, l)
         };
         Some(Original {
