@@ -91,18 +91,21 @@ impl Emitter<'_> {
 
     /// One guard serves all the accesses of a pass that lie within a page after it.
     fn guarded_address(&mut self, own: Spectre, access: &Access, rest: &[Item]) -> (Value, i32) {
-        let emitted = self
-            .guards
-            .iter()
-            .find_map(|(guard, pointer)| Some((*pointer, guard.offset(self.form, access)?)));
+        let emitted = self.guards.iter().find_map(|(guard, pointer)| {
+            guard.lead(self.form, &own)?;
+            Some((*pointer, guard.offset(self.form, access)?))
+        });
         if let Some((pointer, offset)) = emitted {
             return (pointer, offset as i32);
         }
         let later = rest.iter().filter_map(|item| item.access()?.spectre);
-        let lowest = later
+        let leading = later
             .chain([own])
-            .filter_map(|guard| Some((guard, guard.offset(self.form, access)?)))
-            .max_by_key(|found| found.1);
+            .filter_map(|guard| Some((guard.lead(self.form, &own)?, guard)));
+        let mut leading = Vec::from_iter(leading);
+        leading.sort_by_key(|found| found.0);
+        let mut guards = leading.into_iter().rev().map(|found| found.1);
+        let lowest = guards.find_map(|guard| Some((guard, guard.offset(self.form, access)?)));
         let (guard, offset) = lowest.expect("an access is within reach of its own guard");
         let [index, bound, base] =
             [guard.index, guard.bound, guard.base].map(|node| self.value(node));

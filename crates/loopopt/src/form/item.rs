@@ -158,6 +158,11 @@ impl Spectre {
         form.binary(Opcode::Iadd, self.base, scaled)
     }
 
+    /// By how much the index of this guard is below that of `other`, if that is a constant.
+    pub fn lead(&self, form: &mut Form, other: &Spectre) -> Option<i64> {
+        form.affine(other.index)?.distance_from(form, self.index)
+    }
+
     /// How far after the guarded pointer `access` starts, if it may go through this guard.
     pub fn offset(&self, form: &mut Form, access: &Access) -> Option<i64> {
         let pointer = self.pointer(form);

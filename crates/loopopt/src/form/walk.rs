@@ -6,8 +6,14 @@ use cranelift_codegen::entity::EntityRef;
 use smallvec::SmallVec;
 
 /// A set of nodes. It takes no allocation unless the form is large.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(crate) struct NodeSet(SmallVec<[u64; 16]>);
+
+impl Default for NodeSet {
+    fn default() -> NodeSet {
+        NodeSet([0; 16].into())
+    }
+}
 
 impl NodeSet {
     pub fn contains(&self, node: Node) -> bool {
@@ -16,11 +22,14 @@ impl NodeSet {
     }
 
     /// Says whether `node` is new.
+    #[inline]
     pub fn insert(&mut self, node: Node) -> bool {
-        while self.0.len() <= node.index() / 64 {
-            self.0.push(0);
-        }
-        let (word, bit) = (&mut self.0[node.index() / 64], 1 << (node.index() % 64));
+        let bit = 1 << (node.index() % 64);
+        let Some(word) = self.0.get_mut(node.index() / 64) else {
+            self.0.resize(node.index() / 64, 0);
+            self.0.push(bit);
+            return true;
+        };
         std::mem::replace(word, *word | bit) & bit == 0
     }
 }

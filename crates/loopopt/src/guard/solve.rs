@@ -56,7 +56,16 @@ impl Guard {
             let implies = |a: &Condition, b: &Condition| {
                 a.value.strides == b.value.strides && self.at_most(form, a.value.base, b.value.base)
             };
-            if let Some(old) = kept.iter_mut().find(|old| implies(old, &new)) {
+            // Most repeat an earlier one but for a constant, and need no ranges.
+            let repeated = kept
+                .iter_mut()
+                .find_map(|old| Some((new.value.distance(&form.exprs, &old.value)?, old)));
+            if let Some((excess, old)) = repeated {
+                old.is_exit |= new.is_exit;
+                if excess < 0 {
+                    old.value = new.value;
+                }
+            } else if let Some(old) = kept.iter_mut().find(|old| implies(old, &new)) {
                 old.is_exit |= new.is_exit;
             } else {
                 let weaker = kept.extract_if(.., |old| implies(&new, old));

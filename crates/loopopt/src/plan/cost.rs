@@ -235,12 +235,17 @@ pub(super) fn nest_iterations(form: &Form, l: &Loop) -> f32 {
     inner.sum::<f32>().max(1.0)
 }
 
-/// The cycles for one iteration of `l` and the loops inside it, whose work `work_of` gives.
+/// Like [`cycles`], with the work that `work_of` gives for each loop.
 pub(super) fn per_iteration(form: &Form, l: &Loop, work_of: &dyn Fn(&Loop) -> Work) -> f32 {
     let inner = loops_in(&l.body)
         .into_iter()
         .map(|inner| iterations(form, inner) * per_iteration(form, inner, work_of));
     (work_of(l).cycles() + inner.sum::<f32>()) / l.width as f32
+}
+
+/// The cycles for one iteration of `l` and the loops inside it.
+pub(super) fn cycles(form: &Form, target: &Target, l: &Loop) -> f32 {
+    per_iteration(form, l, &|l| work(form, target, l))
 }
 
 /// About how many instructions `items` become, at most. Each loop emits its own constants.

@@ -20,6 +20,8 @@ const FEWEST_IN_NEST: i64 = 16;
 const MAX_UNROLLED_SIZE: u32 = 160;
 /// A fast loop has to take at most this share of the original's time.
 const PROFITABLE: f32 = 0.9;
+/// The same for a loop that may not matter.
+const WELL_WORTH_IT: f32 = 0.45;
 /// A loop that may not matter is given a fast loop only for one of these.
 const GREAT_GAINS: [Transform; 5] = [
     Transform::Vectorize,
@@ -181,10 +183,10 @@ pub(super) fn version(
     let cycles = cycles(cx, form, original, &body, &items[guard..])?;
     if role.is_wide() || matches!(role, Role::Plain | Role::Short) {
         let is_scalar = levels.iter().all(|shape| shape.lanes == 1);
-        let share = if options.keeps_checks {
-            1.0
-        } else {
-            PROFITABLE
+        let share = match cx.guess.is_marginal {
+            true => WELL_WORTH_IT,
+            false if options.keeps_checks => 1.0,
+            false => PROFITABLE,
         };
         let is_slow = original.is_some_and(|original| cycles > share * original.cycles);
         if !nest.counted && is_scalar && !transforms.contains(Transform::RemoveChecks) {
@@ -323,7 +325,7 @@ fn cycles(
     let now = loops_in(body)
         .first()
         .map_or(1.0, |root| cost::nest_iterations(form, root));
-    Ok(cost::per_iteration(form, root, &|l| cost::work(form, cx.target, l)) * before / now)
+    Ok(cost::cycles(form, cx.target, root) * before / now)
 }
 
 /// How often the first innermost loop inside `l` runs its body, if that is an invariant.

@@ -2,6 +2,7 @@
 
 use super::{Scheduler, WORTHWHILE, power_below, scalar};
 use crate::form::{Item, Level, Loop, Node};
+use crate::memory::Site;
 use crate::plan::cost::{self, Work};
 use crate::replicate::{Schedule, Steps, natural_lanes};
 use crate::{Reason, Shape, Transform};
@@ -13,6 +14,8 @@ use smallvec::smallvec;
 const SCALAR_PASS: u32 = 40;
 /// The same for a vector loop, which leaves more iterations over.
 const VECTOR_PASS: u32 = 36;
+/// The most fields of a record that shuffles take apart.
+const MAX_FIELDS: u64 = 4;
 
 impl Scheduler<'_> {
     pub(super) fn innermost(&mut self, l: &Loop) {
@@ -64,7 +67,19 @@ impl Scheduler<'_> {
     fn vectorise(&mut self, l: &Loop, scalar_cycles: f32, unrolls: bool) -> Result<(), Reason> {
         let natural = natural_lanes(self.form, l);
         let lanes = natural.min(power_below(self.most(l)));
-        if lanes < natural.clamp(2, 4) {
+        // Lane by lane, vectors seldom pay, and they take long to price.
+        let is_sparse = |site: &Site| {
+            let stride = site
+                .addr
+                .as_ref()
+                .and_then(|addr| addr.const_stride(&self.form.exprs, l.level));
+            stride.is_none_or(|stride| {
+                stride.unsigned_abs() > MAX_FIELDS * site.access.bytes() as u64
+            })
+        };
+        if lanes < natural.clamp(2, 4)
+            || self.is_marginal && self.memory.inside(l.level).any(is_sparse)
+        {
             return Err(Reason::Unprofitable);
         }
         let (mut proof, mut schedule) = (self.proof.clone(), Schedule::default());
@@ -73,7 +88,7 @@ impl Scheduler<'_> {
         self.memory
             .allow_lanes(self.form, &mut proof, l.level, lanes)?;
         schedule.set(l.level, smallvec![Shape { lanes, copies: 1 }]);
-        let (work, _) = self.price(l, &schedule, &proof)?;
+        let work = self.price(l, &schedule, &proof, cost::work)?;
         let body = (work.instructions - 2).max(1);
         let copies = if unrolls {
             power_below((VECTOR_PASS / body).min(4).min(self.most(l) / lanes).min(
@@ -108,10 +123,13 @@ impl Scheduler<'_> {
                     copies: 1
                 }],
             );
-            steps.extend(self.price(l, &schedule, &proof).ok().map(|_| Shape {
-                lanes: 4,
-                copies: 1,
-            }));
+            steps.extend(
+                self.price(l, &schedule, &proof, |_, _, _| Shape {
+                    lanes: 4,
+                    copies: 1,
+                })
+                .ok(),
+            );
         }
         if let Some((addr, _)) = alignment {
             let low = self.form.binary_imm(Opcode::Band, addr, 15);

@@ -8,7 +8,7 @@
 mod inner;
 mod outer;
 
-use super::cost::{self, Work, loops_in};
+use super::cost::loops_in;
 use crate::form::{Form, Item, Level, Loop, Node, each_item};
 use crate::memory::{Memory, Proof};
 use crate::replicate::{Schedule, Steps, replicate};
@@ -33,7 +33,7 @@ pub(super) struct Scheduler<'a> {
     pub alignment: Option<Inst>,
     /// The fast loop has to run all of the root's iterations that it may.
     pub complete: bool,
-    /// The loop may not matter, so it gets no step that only serves short counts.
+    /// The loop may not matter, so it gets no sparse vectors, and no step for short counts.
     pub is_marginal: bool,
     /// The instructions in one copy of each innermost loop that has lanes.
     pub vector_sizes: Vec<(Level, u32)>,
@@ -75,13 +75,14 @@ impl Scheduler<'_> {
         }
     }
 
-    /// `l` under the widest steps of `schedule`: the work in its first loop, and the cycles for each iteration.
-    fn price(
+    /// What `measure` says of `l` under the widest steps of `schedule`.
+    fn price<T>(
         &mut self,
         l: &Loop,
         schedule: &Schedule,
         proof: &Proof,
-    ) -> Result<(Work, f32), Reason> {
+        measure: impl FnOnce(&Form, &Target, &Loop) -> T,
+    ) -> Result<T, Reason> {
         // What the loop leaves is kept alive by an exit that stands for its users.
         let (cond, args) = (l.count, l.phis.iter().map(|phi| phi.last).collect());
         let items = [
@@ -102,11 +103,7 @@ impl Scheduler<'_> {
             &items,
         )?;
         let built = *loops_in(&built).first().ok_or(Reason::Unprofitable)?;
-        let work_of = |l: &Loop| cost::work(self.form, self.target, l);
-        Ok((
-            work_of(built),
-            cost::per_iteration(self.form, built, &work_of),
-        ))
+        Ok(measure(self.form, self.target, built))
     }
 
     /// The most iterations of `l`.

@@ -132,7 +132,7 @@ impl Scheduler<'_> {
             return;
         }
         let (schedule, proof) = (self.schedule.clone(), self.proof.clone());
-        let Ok((_, mut best)) = self.price(top, &schedule, &proof) else {
+        let Ok(mut best) = self.price(top, &schedule, &proof, cost::cycles) else {
             return;
         };
         for (transform, tiles) in kinds {
@@ -200,7 +200,7 @@ impl Scheduler<'_> {
             };
             schedule.set(inner.level, steps);
         }
-        self.price(top, schedule, proof).map(|priced| priced.1)
+        self.price(top, schedule, proof, cost::cycles)
     }
 
     /// Whether the iterations of `l` all run the same inner loops to their end.
