@@ -51,21 +51,29 @@ impl Guard {
 
     /// Takes the conditions, without those that another one implies.
     fn strongest(&mut self, form: &Form) -> Vec<Condition> {
-        let mut kept: Vec<Condition> = Vec::new();
+        // Most repeat an earlier one but for a constant, and need no ranges.
+        let mut distinct: Vec<Condition> = Vec::new();
         for new in std::mem::take(&mut self.conditions) {
+            let repeats = |old: &Condition| new.value.distance(&form.exprs, &old.value);
+            match distinct
+                .iter_mut()
+                .find_map(|old| Some((repeats(old)?, old)))
+            {
+                Some((excess, old)) => {
+                    old.is_exit |= new.is_exit;
+                    if excess < 0 {
+                        old.value = new.value;
+                    }
+                }
+                None => distinct.push(new),
+            }
+        }
+        let mut kept: Vec<Condition> = Vec::new();
+        for new in distinct {
             let implies = |a: &Condition, b: &Condition| {
                 a.value.strides == b.value.strides && self.at_most(form, a.value.base, b.value.base)
             };
-            // Most repeat an earlier one but for a constant, and need no ranges.
-            let repeated = kept
-                .iter_mut()
-                .find_map(|old| Some((new.value.distance(&form.exprs, &old.value)?, old)));
-            if let Some((excess, old)) = repeated {
-                old.is_exit |= new.is_exit;
-                if excess < 0 {
-                    old.value = new.value;
-                }
-            } else if let Some(old) = kept.iter_mut().find(|old| implies(old, &new)) {
+            if let Some(old) = kept.iter_mut().find(|old| implies(old, &new)) {
                 old.is_exit |= new.is_exit;
             } else {
                 let weaker = kept.extract_if(.., |old| implies(&new, old));
