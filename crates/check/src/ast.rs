@@ -19,6 +19,8 @@ pub struct Program {
     pub results: Vec<Var>,
     /// Variables that need stack maps. With any, calls also get debug tags.
     pub traced: Vec<Var>,
+    /// Variables that [`Spelling::in_slots`] leaves out.
+    pub unslotted: Vec<Var>,
     pub memory: Memory,
     pub spelling: Spelling,
 }
@@ -167,6 +169,8 @@ pub struct Spelling {
     pub fused_accesses: bool,
     /// Keep variables in stack slots.
     pub in_slots: bool,
+    /// Varies how each variable is kept there.
+    pub slot_style: usize,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -252,7 +256,7 @@ pub enum Op {
     /// These bits in each lane.
     Const(u64),
     Get(Var),
-    /// A field of the context.
+    /// A field of the context. An argument is added to its address.
     Cell(Cell),
     /// The address of an array: an offset if it is in the heap.
     Base(usize),
@@ -267,6 +271,8 @@ pub enum Op {
     /// The value of an `*_overflow` instruction, which must not overflow.
     Checked(Opcode, Failure),
     Lane(u8),
+    /// A `vconst` of these bytes, or with two arguments a `shuffle` by them.
+    Bytes([u8; 16]),
     /// A call of the host with one `i64`.
     Call,
     /// The argument, then a `fence`, a `sequence_point` or an `atomic_rmw` of the context.

@@ -31,6 +31,8 @@ pub struct Checker {
     pub jobs: usize,
     /// A run takes no new seeds after this many failures.
     pub max_failures: usize,
+    /// Whether the analysis is checked on every program, where it would be on a sample.
+    pub always_analyzes: bool,
 }
 
 impl Checker {
@@ -52,6 +54,7 @@ impl Checker {
             family: Family::Mixed,
             jobs: 1,
             max_failures: 10,
+            always_analyzes: false,
         }
     }
 
@@ -172,7 +175,7 @@ impl Checker {
             &model,
             inputs,
             machine,
-            if dice.below(CAREFUL_EVERY) == 0 {
+            if dice.below(CAREFUL_EVERY) == 0 || self.always_analyzes {
                 Effort::Careful
             } else {
                 Effort::Quick

@@ -38,6 +38,9 @@ struct Options {
     /// Which programs to generate.
     #[arg(long, value_enum, default_value_t)]
     family: Family,
+    /// Check the analysis on every program, not on a sample.
+    #[arg(long)]
+    analyze: bool,
     /// Stop after this many failures.
     #[arg(long, default_value = "10")]
     max_failures: NonZeroUsize,
@@ -79,6 +82,7 @@ fn run(options: Options) -> Result<bool> {
         ),
     );
     (checker.family, checker.jobs) = (options.family, options.jobs.get());
+    checker.always_analyzes = options.analyze;
     checker.max_failures = options.max_failures.get();
     let mut stdout = io::stdout();
 

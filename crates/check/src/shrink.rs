@@ -21,12 +21,13 @@ type Edit = fn(&mut Case, usize) -> bool;
 
 /// Every edit removes or simplifies something, so shrinking ends.
 pub fn shrink(mut case: Case, mut fails: impl FnMut(&Case) -> bool) -> Case {
-    let edits: [Edit; 8] = [
+    let edits: [Edit; 9] = [
         remove_statement,
         unwrap_statement,
         simplify_frame,
         simplify_expression,
         remove_parameter,
+        leave_slot,
         lower_argument,
         clear_memory,
         clear_field,
@@ -133,6 +134,7 @@ fn simplify_frame(case: &mut Case, n: usize) -> bool {
         narrow_scaling,
         fused_accesses,
         in_slots,
+        slot_style: _,
     } = spelling;
     let mut flags = vec![
         wide_conditions,
@@ -184,6 +186,22 @@ fn remove_parameter(case: &mut Case, n: usize) -> bool {
             .for_each(|input| _ = input.args.remove(n));
     }
     exists
+}
+
+/// Takes a variable out of its stack slot.
+fn leave_slot(case: &mut Case, n: usize) -> bool {
+    let program = &mut case.program;
+    let params = program.params.iter().map(|(var, _)| *var);
+    let mut vars: Vec<_> = params.chain(program.results.clone()).collect();
+    walk_exprs(&mut program.body, &mut |e| match e.op {
+        Op::Get(var) if !vars.contains(&var) => vars.push(var),
+        _ => {}
+    });
+    let var = vars.get(n).filter(|_| program.spelling.in_slots);
+    let is_new = |var: &&_| !program.unslotted.contains(var);
+    let new = var.filter(is_new).copied();
+    program.unslotted.extend(new);
+    var.is_some()
 }
 
 /// Makes an argument smaller, unless it is a pointer.

@@ -1,6 +1,6 @@
 //! The checker catches and shrinks rewrites that are wrong on purpose, and passes those that are right.
 
-use clif_loopopt_check::{Checker, Kind};
+use clif_loopopt_check::{Checker, Family, Kind};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I8;
@@ -39,7 +39,12 @@ fn checker(rewrite: Rewrite) -> Checker {
 
 /// A failure is of `kind`, is small, fails again from its file, and passes without the bug.
 fn assert_caught(kind: Kind, symptom: &str, rewrite: Rewrite) {
-    let wrong = checker(rewrite);
+    assert_caught_in(Family::Mixed, kind, symptom, rewrite);
+}
+
+fn assert_caught_in(family: Family, kind: Kind, symptom: &str, rewrite: Rewrite) {
+    let mut wrong = checker(rewrite);
+    wrong.family = family;
     // One bug can show in several ways.
     let mut next = 0;
     let failure = loop {
@@ -177,15 +182,18 @@ fn nan_quieted_by_a_move() {
 #[test]
 fn wrong_claim_that_loads_are_constant() {
     // The model ignores the flag in the output, so it takes Cranelift's own optimiser to show this.
-    assert_caught(Kind::Machine, "", |c, inst, data| {
+    // A loop that only data ends would run until the machine's time limit, and no plain one is such.
+    assert_caught_in(Family::Plain, Kind::Machine, "", |c, inst, data| {
         if let Data::Load {
             opcode: Opcode::Load,
             flags,
+            arg,
             ..
         } = data
             && c.func.dfg.mem_flags[flags].notrap()
             && !c.func.dfg.mem_flags[flags].readonly()
-            // With its counter in a slot, a loop would run until the machine's time limit.
+            // With its counter in a slot, or its count in the context, it would too.
+            && c.func.dfg.value_def(arg).inst().is_some()
             && c.func.sized_stack_slots.is_empty()
         {
             let constant = c.func.dfg.mem_flags[flags].with_readonly().with_can_move();

@@ -56,7 +56,12 @@ impl<'a> Generator<'a> {
             }
             (3..5, _) if !has_loop(&body) => self.unrolled(index, trips, end, body),
             (15..18, _) if !has_loop(&body) && !self.levels.is_empty() => {
-                self.unrolled_by_llvm(index, trips, body)
+                let unrolled = self.unrolled_by_llvm(index, trips, body);
+                if matches!(unrolled.last(), Some(Stmt::Graph(_))) && start.op == Op::Const(0) {
+                    // Its table has a way out for a count of 0.
+                    return self.leaving(index, [out, unrolled].concat());
+                }
+                unrolled
             }
             (5..7, _) => {
                 let more = self.either_way(index.get(), IntCC::NotEqual, end);
@@ -74,6 +79,19 @@ impl<'a> Generator<'a> {
                         [step, body].concat(),
                         vec![],
                     ),
+                ]
+            }
+            (8, _) if self.dice.flip() => {
+                // rustc's `start..=last`, whose counter never passes its end.
+                let last = self.var(end.ty);
+                let cc = self.dice.pick(&[less, less, less, IntCC::NotEqual]);
+                let more = index.get().compare(less, last);
+                let step = index.get().compare(cc, last).cast(index.ty, false);
+                let step = vec![index.set(index.get().binary(Iadd, step))];
+                let places = [Tested::Middle(body.len())];
+                vec![
+                    last.set(end.plus(-1)),
+                    self.tested(&places, more, body, step),
                 ]
             }
             (8, _) => {
@@ -103,84 +121,6 @@ impl<'a> Generator<'a> {
         };
         out.push(Stmt::when(entered, counted));
         self.leaving(index, out)
-    }
-
-    /// Copies of `body` in one loop and the remainder in another, as an optimising producer writes them.
-    fn unrolled(&mut self, index: Var, trips: Expr, end: Expr, body: Vec<Stmt>) -> Vec<Stmt> {
-        let copies = self.dice.pick(&[2, 2, 3, 4, 4, 5]);
-        let (first, limit) = (self.var(index.ty), self.var(index.ty));
-        let whole = match copies {
-            2 | 4 => trips.with(Band, -copies),
-            _ => trips.clone().binary(Isub, trips.with(Urem, copies)),
-        };
-        let add = if copies % 2 == 0 && self.dice.percent(25) {
-            Bor
-        } else {
-            Iadd
-        };
-        let copy = |n| {
-            let at = if n == 0 {
-                first.get()
-            } else {
-                first.get().with(add, n)
-            };
-            [vec![index.set(at)], body.clone()].concat()
-        };
-        let main = (0..copies).flat_map(copy).collect();
-        let step = vec![first.set(first.get().plus(copies))];
-        let next = vec![index.set(index.get().plus(1))];
-        vec![
-            first.set(index.get()),
-            limit.set(index.get().binary(Iadd, whole)),
-            self.tested(
-                &[Tested::Guarded],
-                first.get().compare(IntCC::NotEqual, limit),
-                main,
-                step,
-            ),
-            index.set(first.get()),
-            self.tested(
-                &[Tested::Guarded],
-                index.get().compare(IntCC::NotEqual, end),
-                body,
-                next,
-            ),
-        ]
-    }
-
-    /// Like `unrolled`, with the tests and counters of LLVM's run-time unrolling. Now and then one
-    /// of them is off by one.
-    fn unrolled_by_llvm(&mut self, index: Var, trips: Expr, body: Vec<Stmt>) -> Vec<Stmt> {
-        let copies = self.dice.pick(&[2, 2, 4, 4, 8]);
-        let slip = self.dice.below(40);
-        let off = |which| i64::from(slip == which);
-        let (count, left) = (self.var(index.ty), self.var(index.ty));
-        let copy = [body, vec![index.set(index.get().plus(1))]].concat();
-        let mut repeat = |times: i64, mask: i64| {
-            let body = (0..times).flat_map(|_| copy.clone()).collect();
-            let step = vec![left.set(left.get().plus(-times))];
-            let repeat = self.tested(&[Tested::Bottom], left.get(), body, step);
-            vec![left.set(count.get().with(Band, mask)), repeat]
-        };
-        let whole = repeat(copies, -copies);
-        let rest = match copies + off(0) {
-            2 => copy.clone(),
-            _ if slip == 1 => [copy.clone(), repeat(1, copies - 1)].concat(),
-            _ => repeat(1, copies - 1),
-        };
-        let least = copies + off(2);
-        let is_long = match least {
-            2 => count.get().compare_with(IntCC::NotEqual, 1),
-            _ => count
-                .get()
-                .compare_with(IntCC::UnsignedGreaterThanOrEqual, least),
-        };
-        let is_uneven = count.get().with(Band, (copies - 1) >> off(3));
-        let mut parts = [Stmt::when(is_long, whole), Stmt::when(is_uneven, rest)];
-        if self.dice.percent(30) {
-            parts.reverse();
-        }
-        [vec![count.set(trips)], parts.into()].concat()
     }
 
     /// A loop with any comparison and step, whose counter often comes near to wrapping.
@@ -264,9 +204,7 @@ impl<'a> Generator<'a> {
     /// A loop that shifts, multiplies or divides a value until it is zero or passes a limit.
     pub(super) fn geometric_loop(&mut self, body: Body<'_, 'a>) -> Vec<Stmt> {
         let ty = self.dice.pick(&INTEGERS);
-        let (x, index) = (self.var(ty), self.var(self.counter));
-        let first = self.param(ty, Role::Data);
-        let (level, body) = self.inside(index, false, Expr::constant(index.ty, 8), body);
+        let (x, first) = (self.var(ty), self.param(ty, Role::Data));
         let opcode = self
             .dice
             .pick(&[Ushr, Ushr, Sshr, Ishl, Imul, Udiv, Sdiv, Band]);
@@ -284,21 +222,67 @@ impl<'a> Generator<'a> {
                 0,
             ),
         };
-        let step = [
-            level.after_each,
-            vec![x.set(next), index.set(index.get().plus(1))],
-        ]
-        .concat();
+        self.stepped_loop(vec![(x, first, next)], more, body)
+    }
+
+    /// A loop whose two counters move towards each other, as in a reversal.
+    pub(super) fn converging_loop(&mut self, body: Body<'_, 'a>) -> Vec<Stmt> {
+        let ty = self.dice.pick(&INTEGERS);
+        let (low, high) = (self.var(ty), self.var(ty));
+        let start = match self.dice.flip() {
+            true => self.param(ty, Role::Start),
+            false => Expr::constant(ty, self.dice.range(0, 3)),
+        };
+        let end = start.clone().binary(Iadd, self.param(ty, Role::Count(100)));
+        let moves = [(low, start, 1), (high, end, -1)].map(|(var, first, sign)| {
+            let step = sign * self.dice.pick(&[1, 1, 1, 2, 3]);
+            (var, first, var.get().plus(step))
+        });
+        let cc = self
+            .dice
+            .pick(&[IntCC::SignedLessThan, IntCC::SignedLessThanOrEqual]);
+        let cc = self.dice.pick(&[cc, cc.unsigned()]);
+        let more = self.either_way(low.get(), cc, high.get());
+        self.stepped_loop(moves.into(), more, body)
+    }
+
+    /// A loop that compares a polynomial with constant coefficients with a constant.
+    pub(super) fn polynomial_loop(&mut self, body: Body<'_, 'a>) -> Vec<Stmt> {
+        let (ty, sign) = (self.dice.pick(&INTEGERS), self.dice.pick(&[1, 1, -1]));
+        let (x, slope) = (self.var(ty), self.var(ty));
+        let start = self.dice.edge(ty, 200);
+        let [first, bend] = [(); 2].map(|()| sign * self.dice.range(0, 5));
+        let trips = self.dice.range(0, 30);
+        let end = start.wrapping_add(first * trips + bend * trips * (trips - 1) / 2);
+        let end = end.wrapping_add(self.dice.pick(&[0, 0, 1, -1]));
+        let more = x.get().compare_with(self.dice.pick(IntCC::all()), end);
+        let moves = vec![
+            (x, Expr::constant(ty, start), x.get().binary(Iadd, slope)),
+            (slope, Expr::constant(ty, first), slope.get().plus(bend)),
+        ];
+        self.stepped_loop(moves, more, body)
+    }
+
+    /// A loop that runs while `more` holds. `moves` gives variables their first and next values.
+    fn stepped_loop(
+        &mut self,
+        mut moves: Vec<(Var, Expr, Expr)>,
+        more: Expr,
+        body: Body<'_, 'a>,
+    ) -> Vec<Stmt> {
+        let index = self.var(self.counter);
+        moves.push((index, Expr::constant(index.ty, 0), index.get().plus(1)));
+        let (level, body) = self.inside(index, false, Expr::constant(index.ty, 8), body);
+        let (mut out, mut step) = (Vec::new(), level.after_each);
+        for (var, first, next) in moves {
+            self.observe(var);
+            out.push(var.set(first));
+            step.push(var.set(next));
+        }
+        out.extend(level.before);
         let places = self.places(&body);
-        self.observe(index);
-        self.observe(x);
-        let start = vec![x.set(first), index.set(Expr::constant(index.ty, 0))];
-        [
-            start,
-            level.before,
-            vec![self.tested(&places, more, body, step)],
-        ]
-        .concat()
+        out.push(self.tested(&places, more, body, step));
+        out
     }
 
     fn inside(
@@ -329,7 +313,7 @@ impl<'a> Generator<'a> {
     }
 
     /// Every place for the test.
-    fn places(&mut self, body: &[Stmt]) -> Vec<Tested> {
+    pub(super) fn places(&mut self, body: &[Stmt]) -> Vec<Tested> {
         let middle = Tested::Middle(self.dice.below(body.len() + 1));
         vec![
             Tested::Top,
@@ -348,7 +332,7 @@ impl<'a> Generator<'a> {
         }
     }
 
-    fn tested(
+    pub(super) fn tested(
         &mut self,
         places: &[Tested],
         mut proceed: Expr,
@@ -379,6 +363,6 @@ fn has_loop(body: &[Stmt]) -> bool {
         Stmt::If {
             then, otherwise, ..
         } => has_loop(then) || has_loop(otherwise),
-        other => matches!(other, Stmt::Loop(_)),
+        other => matches!(other, Stmt::Loop(_) | Stmt::Graph(_)),
     })
 }

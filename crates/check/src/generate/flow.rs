@@ -1,7 +1,7 @@
 //! Generates arbitrary control flow: irreducible cycles, tables, handlers and unreachable blocks.
 
-use super::{Generator, Level};
-use crate::ast::{Edge, Exit, Expr, Failure, Node, Op, Stmt, Var};
+use super::{Generator, Level, MOST_TRIPS};
+use crate::ast::{Edge, Exit, Expr, Failure, Node, Op, Role, Stmt, Var};
 use cranelift_codegen::ir::Opcode::*;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64, I128};
@@ -9,7 +9,8 @@ use cranelift_codegen::ir::types::{I32, I64, I128};
 impl Generator<'_> {
     /// A graph on its own or inside a counted loop, or a counted loop with unusual values.
     pub(super) fn tangle(&mut self) -> Vec<Stmt> {
-        match self.dice.below(6) {
+        match self.dice.below(7) {
+            6 => self.ring_of_loops(),
             0 => self.simple_loop(3, Generator::unusual),
             1 | 2 => {
                 let count = self.count(12);
@@ -21,6 +22,49 @@ impl Generator<'_> {
 
     /// Every backward edge counts towards `most`, which makes the graph end.
     fn graph(&mut self, most: i64) -> Vec<Stmt> {
+        self.graph_of(most, |g, index, count| {
+            let size = g.dice.range(2, 9) as usize;
+            (0..size).map(|at| g.node(at, size, index, count)).collect()
+        })
+    }
+
+    /// Counted loops that each leave into the header of the next. The ring has two entries.
+    fn ring_of_loops(&mut self) -> Vec<Stmt> {
+        self.graph_of(MOST_TRIPS, |g, index, count| {
+            let (size, lap) = (g.dice.range(2, 3) as usize, g.dice.range(20, 60));
+            let limit = g.carried(Expr::constant(index.ty, lap));
+            let mut nodes = vec![Node {
+                body: Vec::new(),
+                edge: Edge::Branch(g.param(I32, Role::Between(0, 1))),
+                targets: vec![1, 3],
+            }];
+            for n in 0..size {
+                let spent = index
+                    .get()
+                    .compare(IntCC::UnsignedGreaterThanOrEqual, count.clone());
+                let mut body = vec![Stmt::Leave(Some(spent), Exit::Fail(Failure::Return))];
+                if g.dice.percent(70) {
+                    body.extend(g.runtime_checks());
+                }
+                body.extend(g.lanewise());
+                body.push(index.set(index.get().plus(1)));
+                nodes.push(Node {
+                    body,
+                    edge: Edge::Branch(index.get().compare(IntCC::UnsignedLessThan, limit)),
+                    targets: vec![2 * n + 1, 2 * n + 2],
+                });
+                nodes.push(Node {
+                    body: vec![limit.set(limit.get().plus(lap))],
+                    edge: Edge::Jump,
+                    targets: vec![2 * ((n + 1) % size) + 1],
+                });
+            }
+            nodes
+        })
+    }
+
+    /// A graph whose `nodes` are given an index that starts at zero, and a count up to `most`.
+    fn graph_of(&mut self, most: i64, nodes: fn(&mut Self, Var, &Expr) -> Vec<Node>) -> Vec<Stmt> {
         let count = self.count(most);
         let index = self.var(count.ty);
         self.observe(index);
@@ -33,10 +77,7 @@ impl Generator<'_> {
             after_each,
             walkers: None,
         });
-        let size = self.dice.range(2, 9) as usize;
-        let nodes = (0..size)
-            .map(|at| self.node(at, size, index, &count))
-            .collect();
+        let nodes = nodes(self, index, &count);
         let level = self.levels.pop().expect("pushed above");
         [level.before, vec![Stmt::Graph(nodes)]].concat()
     }

@@ -36,7 +36,7 @@ impl Generator<'_> {
         } else {
             Ushr
         };
-        let value = match self.dice.below(10) {
+        let value = match self.dice.below(11) {
             0..3 => {
                 let exact = a.binary(self.dice.pick(&[Iadd, Isub]), b);
                 self.clamp(exact, narrow, signed)
@@ -61,6 +61,7 @@ impl Generator<'_> {
                 let source = self.load(wide);
                 self.clamp(source, narrow, signed)
             }
+            9 => a.binary(self.dice.pick(&[Smin, Smax, Umin, Umax]), b),
             _ => {
                 let mixed = a
                     .with(Imul, self.dice.range(1, 200))
@@ -223,12 +224,15 @@ impl Generator<'_> {
             .by(128 / lane.bits())
             .expect("every scalar has a 128-bit vector");
         let a = self.place(ty, false);
-        let b = if self.dice.flip() {
-            self.place(ty, false)
-        } else {
-            self.value(lane, 0).convert(Splat, ty)
+        let bytes = [self.dice.bits(), self.dice.bits()].map(u64::to_le_bytes);
+        let bytes: [u8; 16] = std::array::from_fn(|n| bytes[n / 8][n % 8]);
+        let b = match self.dice.below(5) {
+            0 | 1 => self.place(ty, false),
+            2 => Expr::new(ty, Op::Bytes(bytes), []),
+            _ => self.value(lane, 0).convert(Splat, ty),
         };
         let value = match self.dice.below(4) {
+            2 if lane == I8 => Expr::new(ty, Op::Bytes(bytes.map(|byte| byte % 32)), [a, b]),
             _ if lane.is_float() => a.binary(self.dice.pick(&[Fadd, Fsub, Fmul, Fmin]), b),
             0 if lane.bits() <= 16 => a.binary(self.dice.pick(&[UaddSat, SsubSat, AvgRound]), b),
             1 => a.compare(self.dice.pick(IntCC::all()), b),

@@ -3,12 +3,15 @@
 mod access;
 mod control;
 mod flow;
+mod hazard;
 mod idiom;
 mod nest;
+mod producer;
 mod recurrence;
 mod spelling;
 mod statement;
 mod switch;
+mod unrolled;
 mod value;
 
 use crate::Dice;
@@ -78,6 +81,8 @@ pub enum Family {
     Flow,
     /// Nests of two and three loops.
     Nest,
+    /// Loops that are each built around one way for a transform to go wrong.
+    Hazard,
 }
 
 /// A random program.
@@ -90,6 +95,7 @@ pub fn generate(dice: &mut Dice, family: Family) -> Program {
         narrow_scaling: dice.percent(15),
         fused_accesses: dice.flip(),
         in_slots: dice.percent(12),
+        slot_style: dice.below(100),
     };
     let mut g = Generator {
         program: Program {
@@ -109,17 +115,19 @@ pub fn generate(dice: &mut Dice, family: Family) -> Program {
         dice,
     };
     let kind = match family {
-        Family::Mixed => g.dice.range(0, 99),
+        Family::Mixed => g.dice.range(0, 109),
         Family::Plain => 0,
         Family::Irregular => g.dice.range(38, 67),
         Family::Arithmetic => 68,
         Family::Flow => 77,
         Family::Nest => 80,
+        Family::Hazard => 100,
     };
     g.wildness = match kind {
         0..38 => g.dice.pick(&[0, 0, 0, 4]),
         38..80 => g.dice.pick(&[5, 15, 35]),
-        _ => g.dice.pick(&[0, 0, 5, 20]),
+        80..100 => g.dice.pick(&[0, 0, 5, 20]),
+        _ => 0,
     };
     g.choose_memory();
     if g.wild() && g.dice.flip() {
@@ -132,7 +140,8 @@ pub fn generate(dice: &mut Dice, family: Family) -> Program {
         64..68 => g.tiny_loop(),
         68..77 => g.arithmetic_loop(),
         77..80 => g.tangle(),
-        _ => g.nest(),
+        80..100 => g.nest(),
+        _ => g.hazard(),
     };
     g.program.body = [g.prologue, body].concat();
     g.program
@@ -206,8 +215,12 @@ impl Generator<'_> {
             .collect()
     }
 
-    /// A few iterations over a constant table.
+    /// A few iterations over a constant table, or of recurrences.
     fn tiny_loop(&mut self) -> Vec<Stmt> {
+        if self.dice.percent(15) {
+            let trips = Expr::constant(self.counter, self.dice.pick(&[8, 16, 32]));
+            return self.counted_loop(trips, &mut |g| g.some(2, Generator::recurrence));
+        }
         let trips = self.dice.range(1, 8);
         self.counted_loop(Expr::constant(self.counter, trips), &mut |g| {
             let mut body = g.weighted_sum(trips);
@@ -228,8 +241,12 @@ impl Generator<'_> {
             }
             body
         };
-        match self.dice.below(10) {
+        match self.dice.below(15) {
             0..5 => self.edge_loop(MOST_TRIPS, body),
+            10 => self.converging_loop(body),
+            11 => self.polynomial_loop(body),
+            12 | 13 => self.triangular_sums(),
+            14 => self.few_shifts(),
             5 => self.geometric_loop(body),
             6 => {
                 let count = self.count(20);
@@ -275,6 +292,7 @@ mod tests {
             (Family::Mixed, 295_000..305_000),
             (Family::Irregular, 0..15_000),
             (Family::Flow, 0..5000),
+            (Family::Hazard, 0..2000),
         ] {
             for seed in seeds {
                 let func = lower(&generate(&mut Dice::from_seed(seed), family), &*isa)

@@ -101,7 +101,7 @@ impl<'a> Generator<'a> {
     }
 
     /// The indices of two levels in one type, and a row length for them.
-    fn coordinates(&mut self, row: usize, column: usize) -> (Expr, Expr, Expr) {
+    pub(super) fn coordinates(&mut self, row: usize, column: usize) -> (Expr, Expr, Expr) {
         let (j, count) = (
             self.levels[column].index.get(),
             self.levels[column].count.clone(),

@@ -2,16 +2,17 @@
 
 use super::value::DIVISIONS;
 use super::{Generator, INTEGERS};
-use crate::ast::{Expr, Op, Stmt, Var};
+use crate::ast::{Expr, Op, Role, Stmt, Var};
 use cranelift_codegen::ir::Opcode::*;
 use cranelift_codegen::ir::Type;
+use cranelift_codegen::ir::types::{I8, I32, I64};
 
 impl Generator<'_> {
     /// Steps one recurrence, which becomes the last readable variable.
     pub(super) fn recurrence(&mut self) -> Vec<Stmt> {
         let ty = self.integer_type();
         let x = self.state(ty);
-        let out = match self.dice.below(20) {
+        let out = match self.dice.below(22) {
             0..2 => vec![
                 x.set(
                     x.get()
@@ -102,11 +103,66 @@ impl Generator<'_> {
                     ),
                 ]
             }
+            19 => vec![x.set(x.get().binary(Imul, x).binary(Iadd, x))],
+            20 => {
+                let by = self.dice.pick(&[2, 3, 10, 100, 70_000]);
+                vec![x.set(x.get().with(Udiv, by))]
+            }
             _ => vec![x.set(self.term(ty, 2))],
         };
         self.observe(x);
         self.readable.push(x);
         out
+    }
+
+    /// A few shifts by a variable amount, as many as an outer index says. Their closed form has a
+    /// step for each bit of that count.
+    pub(super) fn few_shifts(&mut self) -> Vec<Stmt> {
+        let count = self.count(20);
+        self.counted_loop(count, &mut |g| {
+            let ty = g.integer_type();
+            let (x, by) = (g.var(ty), g.param(ty, Role::Between(0, 40)));
+            let shift = x.set(x.get().binary(g.dice.pick(&[Ishl, Ushr, Sshr]), by));
+            let mask = g.dice.pick(&[1, 3, 7]);
+            let shifts = g.level().index.get().with(Band, mask);
+            let inner = g.counted_loop(shifts, &mut |_| vec![shift.clone()]);
+            let store = Stmt::Store(g.place(ty, true), x.get());
+            [vec![x.set(g.invariant(ty))], inner, vec![store]].concat()
+        })
+    }
+
+    /// Sums of the index of an inner loop whose ends move with the outer one, often in a wider type.
+    pub(super) fn triangular_sums(&mut self) -> Vec<Stmt> {
+        let mut count = self.count(20);
+        if self.dice.flip() {
+            count = count.with(Band, 31);
+        }
+        self.counted_loop(count, &mut |g| {
+            let (i, ty) = (g.level().index.get(), g.dice.pick(&[I32, I64, I64]));
+            let total = g.state(ty);
+            g.observe(total);
+            let end = i
+                .with(Imul, g.dice.pick(&[1, 1, 2]))
+                .plus(g.dice.range(0, 2));
+            g.counted_loop(end, &mut |g| {
+                let mut term = g.index_as(ty);
+                if g.dice.percent(30) {
+                    term = term.binary(Imul, g.index_as(ty));
+                }
+                vec![total.set(total.get().binary(Iadd, term))]
+            })
+        })
+    }
+
+    /// An operation on constants, of a kind that has no node in the analysis.
+    fn constant_expression(&mut self, ty: Type) -> Expr {
+        let [a, b, c] = [(); 3].map(|()| Expr::constant(ty, self.dice.datum(ty) as i64));
+        match self.dice.below(4) {
+            0 if ty != I8 => a.unary(Bswap),
+            0 | 1 => a.unary(self.dice.pick(&[Clz, Cls, Ctz, Popcnt, Bitrev])),
+            2 => a.binary(self.dice.pick(&[Rotl, Rotr, Umulhi, Smulhi]), b),
+            _ => Expr::new(ty, Op::Plain(Bitselect), [a, b, c]),
+        }
     }
 
     fn state(&mut self, ty: Type) -> Var {
@@ -128,8 +184,10 @@ impl Generator<'_> {
             };
         }
         let a = self.term(ty, depth - 1);
-        match self.dice.below(16) {
+        match self.dice.below(19) {
             0..3 => a,
+            16 | 17 => self.disguised(a),
+            18 => a.binary(Iadd, self.constant_expression(ty)),
             3 | 4 => a
                 .cast(self.dice.pick(&INTEGERS), self.dice.flip())
                 .cast(ty, self.dice.flip()),

@@ -19,7 +19,7 @@ const RANGES: [(f64, f64); 7] = [
     (0.0, 4294967295.0),
 ];
 
-fn float(ty: Type, value: f64) -> Expr {
+pub fn float(ty: Type, value: f64) -> Expr {
     let bits = match ty {
         F32 => (value as f32).to_bits().into(),
         _ => value.to_bits(),
@@ -27,7 +27,7 @@ fn float(ty: Type, value: f64) -> Expr {
     Expr::constant(ty, bits as i64)
 }
 
-fn compare_floats(a: Expr, cc: FloatCC, b: Expr) -> Expr {
+pub fn compare_floats(a: Expr, cc: FloatCC, b: Expr) -> Expr {
     Expr::new(I8, Op::Fcmp(cc), [a, b])
 }
 
@@ -66,7 +66,7 @@ impl Generator<'_> {
     }
 
     /// Mostly 0, and else 1 or -1.
-    fn slip(&mut self) -> i64 {
+    pub(super) fn slip(&mut self) -> i64 {
         self.dice.pick(&[0, 0, 0, 0, 0, 0, 0, 0, 1, -1])
     }
 
@@ -146,14 +146,24 @@ impl Generator<'_> {
             float(x.ty, at + self.slip() as f64 * 1.5),
         );
         if self.dice.flip() {
-            self.either(out, compare_floats(x.clone(), cc, at), limit, inside)
+            let test = self.float_test(x, cc, at);
+            self.either(out, test, limit, inside)
         } else {
-            self.either(
-                out,
-                compare_floats(x.clone(), cc.swap_args(), at),
-                inside,
-                limit,
-            )
+            let test = self.float_test(x, cc.swap_args(), at);
+            self.either(out, test, inside, limit)
+        }
+    }
+
+    /// `x cc bound`, or a test that differs from it only at NaN or at the bound.
+    fn float_test(&mut self, x: &Expr, cc: FloatCC, bound: Expr) -> Expr {
+        use FloatCC::*;
+        let of_x = |cc, other: &Expr| compare_floats(x.clone(), cc, other.clone());
+        match self.dice.below(10) {
+            0 => compare_floats(bound, cc.swap_args(), x.clone()),
+            1 => of_x(cc.swap_args(), &bound).compare_with(IntCC::Equal, 0),
+            2 => of_x(cc, &bound).binary(Bor, of_x(self.dice.pick(&[Unordered, NotEqual]), x)),
+            3 => of_x(cc, &bound).binary(Band, of_x(self.dice.pick(&[Ordered, Equal]), x)),
+            _ => of_x(cc, &bound),
         }
     }
 

@@ -20,7 +20,7 @@ pub fn ring(ty: Type) -> (Opcode, Opcode) {
 impl Generator<'_> {
     /// A statement that a vectoriser should handle.
     pub(super) fn lanewise(&mut self) -> Vec<Stmt> {
-        match self.dice.below(24) {
+        match self.dice.below(27) {
             0..8 => self.map(),
             8..10 => self.update(),
             10..14 => self.reduction(),
@@ -28,7 +28,8 @@ impl Generator<'_> {
             17 => self.interleaved(),
             18 => self.previous_value(),
             19 => self.diamond(),
-            _ => self.respelt(),
+            20..24 => self.respelt(),
+            _ => self.produced(),
         }
     }
 
@@ -208,6 +209,9 @@ impl Generator<'_> {
     /// An exit or a check that an analysis can count.
     pub(super) fn index_exit(&mut self) -> Vec<Stmt> {
         let ty = self.level().index.ty;
+        if self.dice.percent(8) {
+            return self.compared_flag();
+        }
         if self.dice.percent(25) {
             let (sum, i, other) = (self.var(ty), self.index_as(ty), self.param(ty, Role::Start));
             self.observe(sum);
@@ -372,8 +376,9 @@ impl Generator<'_> {
                     Exit::Fail(Failure::Return),
                     Exit::Fail(Failure::BranchToCall),
                 ]);
+                let cc = self.dice.pick(&[IntCC::NotEqual, IntCC::SignedGreaterThan]);
                 vec![Stmt::Leave(
-                    Some(Expr::cell(Cell::Stop).compare_with(IntCC::NotEqual, 0)),
+                    Some(Expr::cell(Cell::Stop).compare_with(cc, 0)),
                     exit,
                 )]
             }

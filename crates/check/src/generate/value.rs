@@ -208,7 +208,10 @@ impl Generator<'_> {
         if a.ty.is_int() {
             return a.compare(self.dice.pick(IntCC::all()), b);
         }
-        // The rest do not lower on every target.
+        if self.dice.percent(15) {
+            return Expr::new(I8, Op::Fcmp(self.dice.pick(FloatCC::all())), [a, b]);
+        }
+        // These lower on every target.
         let cc = self.dice.pick(&[
             Equal,
             NotEqual,
@@ -270,8 +273,12 @@ impl Generator<'_> {
     }
 
     pub(super) fn condition(&mut self) -> Expr {
-        match self.dice.below(10) {
+        match self.dice.below(11) {
             0..4 => self.data_condition(),
+            10 => self
+                .data_condition()
+                .binary(self.dice.pick(&[Band, Bor, Bxor]), self.data_condition())
+                .compare_with(IntCC::Equal, 0),
             4 => self
                 .index_condition()
                 .binary(self.dice.pick(&[Band, Bor]), self.index_condition()),

@@ -7,8 +7,8 @@ use crate::subject::DATA_SIZE;
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::types::{I8, I16, I32, I64};
 use cranelift_codegen::ir::{
-    AliasRegion, AliasRegionData, ExternalName, GlobalValueData, InstBuilder, MemFlagsData, Opcode,
-    StackSlotData, StackSlotKind, TrapCode, Value,
+    AliasRegion, AliasRegionData, Endianness, ExternalName, GlobalValueData, InstBuilder,
+    MemFlagsData, Opcode, StackSlotData, StackSlotKind, TrapCode, Value,
 };
 
 impl Lowering<'_> {
@@ -60,7 +60,8 @@ impl Lowering<'_> {
             Op::Load(access) => access,
             Op::Cell(cell) => {
                 let value = self.value(value);
-                return self.store_cell(cell, value);
+                let offset = place.args.first().map(|offset| self.value(offset));
+                return self.store_cell(cell, offset, value);
             }
             other => unreachable!("{other:?} is no place"),
         };
@@ -149,7 +150,7 @@ impl Lowering<'_> {
             let length = if heap.fixed {
                 self.constant(I64, DATA_SIZE as u64)
             } else {
-                self.load_cell(Cell::HeapLength)
+                self.load_cell(Cell::HeapLength, None)
             };
             let reach = offset as u32 + size;
             self.bounds_check(
@@ -159,7 +160,7 @@ impl Lowering<'_> {
                 reach,
             )
         });
-        let base = self.load_cell(Cell::HeapBase);
+        let base = self.load_cell(Cell::HeapBase, None);
         let mut address = self.b.ins().iadd(base, index);
         if offset != 0 {
             address = self.b.ins().iadd_imm_s(address, i64::from(offset));
@@ -289,18 +290,22 @@ impl Lowering<'_> {
         }
     }
 
-    pub(super) fn load_cell(&mut self, cell: Cell) -> Value {
-        let flags = self.cell_flags(cell);
-        self.b
-            .ins()
-            .load(I64, flags, self.context, cell.offset() as i32)
+    pub(super) fn load_cell(&mut self, cell: Cell, offset: Option<Value>) -> Value {
+        let (flags, context) = (self.cell_flags(cell), self.context_plus(offset));
+        self.b.ins().load(I64, flags, context, cell.offset() as i32)
     }
 
-    pub(super) fn store_cell(&mut self, cell: Cell, value: Value) {
-        let flags = self.cell_flags(cell);
+    pub(super) fn store_cell(&mut self, cell: Cell, offset: Option<Value>, value: Value) {
+        let (flags, context) = (self.cell_flags(cell), self.context_plus(offset));
         self.b
             .ins()
-            .store(flags, value, self.context, cell.offset() as i32);
+            .store(flags, value, context, cell.offset() as i32);
+    }
+
+    fn context_plus(&mut self, offset: Option<Value>) -> Value {
+        offset.map_or(self.context, |offset| {
+            self.b.ins().iadd(self.context, offset)
+        })
     }
 
     pub(super) fn cell_flags(&mut self, cell: Cell) -> MemFlagsData {
@@ -330,6 +335,9 @@ impl Lowering<'_> {
         }
         if aligned {
             flags.set_aligned();
+        }
+        if self.program.memory.heap.is_some() {
+            flags.set_endianness(Endianness::Little);
         }
         flags
     }

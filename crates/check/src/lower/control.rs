@@ -215,10 +215,13 @@ impl<'a> Lowering<'a> {
                         (self.host(), self.get(*var), self.b.create_block());
                     let answer = self.b.append_block_param(landing, I64);
                     let normal = self.edge(landing, Some(BlockArg::TryCallRet(0)));
+                    // The argument itself may be in a stack map, which a context may not.
+                    let context = self.b.ins().bnot(argument);
                     let handler = ExceptionTableItem::Default(self.edge(targets[1], None));
                     let dfg = &mut self.b.func.dfg;
+                    let items = [ExceptionTableItem::Context(context), handler];
                     let table =
-                        ExceptionTableData::new(dfg.ext_funcs[host].signature, normal, [handler]);
+                        ExceptionTableData::new(dfg.ext_funcs[host].signature, normal, items);
                     let table = dfg.exception_tables.push(table);
                     self.b
                         .ins()

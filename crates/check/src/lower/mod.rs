@@ -188,7 +188,7 @@ impl Lowering<'_> {
         let first = returned(program);
         for (n, &var) in program.results.iter().enumerate().skip(first.iter().len()) {
             let value = self.get(var);
-            self.store_cell(Cell::Result(n), value);
+            self.store_cell(Cell::Result(n), None, value);
         }
         let value = first.map(|var| self.get(var));
         self.b.ins().return_(value.as_slice());

@@ -2,9 +2,9 @@
 
 use super::Lowering;
 use crate::ast::Var;
-use cranelift_codegen::ir::types::{F32, F64, I8, I16, I32, I64};
+use cranelift_codegen::ir::types::{F32, F64, I8, I16, I16X8, I32, I64};
 use cranelift_codegen::ir::{
-    InstBuilder, MemFlagsData, StackSlot, StackSlotData, StackSlotKind, Value,
+    Endianness, InstBuilder, MemFlagsData, StackSlot, StackSlotData, StackSlotKind, Value,
 };
 use std::collections::HashMap;
 
@@ -44,12 +44,13 @@ impl Lowering<'_> {
             OwnSlot, Field, Punned, Value, Field, Indirect, OwnSlot, Punned, Field, Indexed,
             OwnSlot, Field, Halved,
         ];
-        ways[(var.id as usize + 5 * self.program.params.len()) % ways.len()]
+        ways[(var.id as usize + self.program.spelling.slot_style) % ways.len()]
     }
 
     pub(super) fn is_in_slot(&self, var: Var) -> bool {
         self.program.spelling.in_slots
             && !self.program.traced.contains(&var)
+            && !self.program.unslotted.contains(&var)
             && self.way(var) != Way::Value
     }
 
@@ -79,6 +80,11 @@ impl Lowering<'_> {
                     .find(|ty| ty.bits() == var.ty.bits() && *ty != var.ty);
                 let other = other.expect("each has a twin");
                 let cast = self.b.ins().bitcast(other, MemFlagsData::new(), value);
+                self.b.ins().store(flags, cast, address, 0)
+            }
+            (Way::Punned, ty, true) if ty.is_vector() => {
+                let little = MemFlagsData::new().with_endianness(Endianness::Little);
+                let cast = self.b.ins().bitcast(I16X8, little, value);
                 self.b.ins().store(flags, cast, address, 0)
             }
             (Way::Punned, I8, _) => {

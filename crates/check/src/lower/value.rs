@@ -19,12 +19,20 @@ impl Lowering<'_> {
         match e.op {
             Op::Const(bits) => self.constant(e.ty, bits),
             Op::Get(var) => self.get(var),
-            Op::Cell(cell) => self.load_cell(cell),
+            Op::Cell(cell) => self.load_cell(cell, args.first().copied()),
             Op::Base(array) => self.base(array),
             Op::Load(_) => unreachable!("lowered above"),
             Op::Icmp(cc) => self.b.ins().icmp(cc, args[0], args[1]),
             Op::Fcmp(cc) => self.b.ins().fcmp(cc, args[0], args[1]),
             Op::Lane(lane) => self.b.ins().extractlane(args[0], lane),
+            Op::Bytes(bytes) if args.is_empty() => {
+                let constant = self.b.func.dfg.constants.insert(bytes[..].into());
+                self.b.ins().vconst(e.ty, constant)
+            }
+            Op::Bytes(bytes) => {
+                let mask = self.b.func.dfg.immediates.push(bytes[..].into());
+                self.b.ins().shuffle(args[0], args[1], mask)
+            }
             Op::Call => self.call(args[0]),
             Op::Barrier(Opcode::AtomicRmw) => {
                 let (flags, one) = (self.cell_flags(Cell::Log), self.constant(I64, 1));

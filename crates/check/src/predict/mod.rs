@@ -1,5 +1,6 @@
 //! Asks the analysis what it knows of a function, as claims that a run can refute.
 
+mod memory;
 mod watch;
 
 use clif_scev::{Cond, Count, Exit, ExitKind, Expr, Kind, Loop, LoopForest, NoCount, Scev, Scope};
@@ -16,6 +17,9 @@ use clif_loopopt_exec::catch_panic;
 /// Ranges are the slowest queries, so a run over many programs asks for them at about this many
 /// places in each.
 const FACT_PLACES: usize = 24;
+
+/// The accesses of so many loops are checked, each in a run of its own.
+const MAX_ROOTS: usize = 3;
 
 /// A statement about one point of the function, with the query that gave it.
 #[derive(Clone)]
@@ -89,8 +93,12 @@ pub fn check<'a>(
             .iter()
             .for_each(|&block| claims.of_block(&mut scev, block));
         loops.loops().for_each(|l| claims.of_loop(&mut scev, l));
+        let roots = loops.loops().take(MAX_ROOTS);
+        let roots: Vec<_> = roots.map(|l| memory::Claims::new(&mut scev, l)).collect();
         inputs.try_fold(0, |compared, input| {
-            match watch::run(&scev, &claims, model, input) {
+            let values = watch::run(&scev, &claims, model, input);
+            let accesses = roots.iter().map(|root| root.run(&scev, model, input));
+            match accesses.chain([values]).sum::<Result<usize, _>>() {
                 Ok(more) => Ok(compared + more),
                 Err(detail) => Err(Fault::new(fault::Kind::Analysis, detail, Some(input))),
             }

@@ -4,16 +4,45 @@ use super::{Claim, Claims, Statement};
 use crate::STEP_LIMIT;
 use crate::model::{Bits, Model, Observer, Role, ops};
 use crate::subject::Input;
-use clif_scev::{Count, Leaf, Loop, Scev};
+use clif_scev::{Count, Leaf, Loop, LoopForest, Scev};
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
 use cranelift_codegen::ir::{Block, Inst, Value};
 use std::fmt::Display;
 
+/// The iteration that each loop is on.
+#[derive(Clone, Default)]
+pub struct Iterations {
+    previous: Option<Block>,
+    counts: SecondaryMap<Loop, u64>,
+}
+
+impl Iterations {
+    pub fn enter(&mut self, loops: &LoopForest, block: Block) {
+        if let Some(l) = loops.headed_by(block) {
+            let is_back_edge = self.previous.is_some_and(|from| loops.contains(l, from));
+            self.counts[l] = if is_back_edge { self.counts[l] + 1 } else { 0 };
+        }
+        self.previous = Some(block);
+    }
+
+    pub fn of(&self, l: Loop) -> u64 {
+        self.counts[l]
+    }
+
+    /// What `leaf` is at this point.
+    pub fn leaf(&self, leaf: Leaf, values: &[Bits]) -> Option<i64> {
+        match leaf {
+            Leaf::Value(value) => Some(values[value.index()].value as i64),
+            Leaf::Iteration(l) => Some(self.of(l) as i64),
+            Leaf::Symbol(_) => None,
+        }
+    }
+}
+
 struct Watcher<'a> {
     scev: &'a Scev<'a>,
     claims: &'a Claims,
-    previous: Option<Block>,
-    iterations: SecondaryMap<Loop, u64>,
+    iterations: Iterations,
     /// How many claims were compared, or the first that was false.
     result: Result<usize, String>,
 }
@@ -23,8 +52,7 @@ pub fn run(scev: &Scev, claims: &Claims, model: &Model, input: &Input) -> Result
     let mut watcher = Watcher {
         scev,
         claims,
-        previous: None,
-        iterations: SecondaryMap::new(),
+        iterations: Iterations::default(),
         result: Ok(0),
     };
     model.run(input, Role::Original, STEP_LIMIT, &mut watcher);
@@ -33,16 +61,7 @@ pub fn run(scev: &Scev, claims: &Claims, model: &Model, input: &Input) -> Result
 
 impl Observer for Watcher<'_> {
     fn enter(&mut self, block: Block, values: &[Bits]) {
-        let loops = self.scev.loops();
-        if let Some(l) = loops.headed_by(block) {
-            let is_back_edge = self.previous.is_some_and(|from| loops.contains(l, from));
-            self.iterations[l] = if is_back_edge {
-                self.iterations[l] + 1
-            } else {
-                0
-            };
-        }
-        self.previous = Some(block);
+        self.iterations.enter(self.scev.loops(), block);
         self.hold(
             &self.claims.on_entry[block],
             values,
@@ -105,11 +124,7 @@ impl Watcher<'_> {
             bits if signed => ops::signed(bits, dfg.value_type(value).bits()),
             bits => bits as i128,
         };
-        let leaf = &|leaf| match leaf {
-            Leaf::Value(value) => Some(values[value.index()].value as i64),
-            Leaf::Iteration(l) => Some(self.iterations[l] as i64),
-            Leaf::Symbol(_) => None,
-        };
+        let leaf = &|leaf| self.iterations.leaf(leaf, values);
         let is_assumed = |count: &Count| {
             count.assumptions.iter().try_fold(true, |all, &cond| {
                 Some(all && exprs.evaluate_cond(cond, leaf)?)
@@ -119,7 +134,7 @@ impl Watcher<'_> {
             format!(
                 "{} is on iteration {}",
                 scev.loops().header(l),
-                self.iterations[l]
+                self.iterations.of(l)
             )
         };
         match *statement {
@@ -154,7 +169,7 @@ impl Watcher<'_> {
                 until,
             } => {
                 if let Some(until) = until
-                    && exprs.evaluate_unsigned(until, leaf)? < self.iterations[l]
+                    && exprs.evaluate_unsigned(until, leaf)? < self.iterations.of(l)
                 {
                     return None;
                 }
@@ -164,7 +179,7 @@ impl Watcher<'_> {
                     exprs.evaluate_unsigned(start, leaf)?.into()
                 };
                 let exact = start
-                    + i128::from(exprs.evaluate(step, leaf)?) * i128::from(self.iterations[l]);
+                    + i128::from(exprs.evaluate(step, leaf)?) * i128::from(self.iterations.of(l));
                 let seen = read(value, signed);
                 (exact != seen).then(|| {
                     format!(
@@ -180,8 +195,8 @@ impl Watcher<'_> {
                         .then(|| "this exit is never taken when an assumption fails".into());
                 }
                 let predicted = exprs.evaluate_unsigned(count.backedges, leaf)?;
-                let holds = predicted == self.iterations[l]
-                    || (predicted > self.iterations[l] && !is_exact);
+                let holds = predicted == self.iterations.of(l)
+                    || (predicted > self.iterations.of(l) && !is_exact);
                 (!holds).then(|| {
                     format!(
                         "the count is {} = {predicted}, but {}",
@@ -190,7 +205,7 @@ impl Watcher<'_> {
                     )
                 })
             }
-            Statement::AtMost(l, max) => (self.iterations[l] > max)
+            Statement::AtMost(l, max) => (self.iterations.of(l) > max)
                 .then(|| format!("the count is at most {max}, but {}", on(l))),
             Statement::Unreachable => Some("this exit is never taken".into()),
         }
