@@ -4,4 +4,4 @@
 
 use clif_loopopt_check::Family;
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| clif_loopopt_fuzz::check(Family::Flow, bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| clif_loopopt_fuzz::check_pass(Family::Flow, bytes));

@@ -16,7 +16,8 @@ Usage: cargo xtask COMMAND
   wasmtime              Build Wasmtime with the pass, and print the binary's path
   wasm ARGS...          Run spec tests, generated modules or benchmarks on it; try `wasm --help`
   wasm-test [ARGS...]   Run the tests of the embedding; ARGS go to `cargo test`
-  wasm-clippy           Lint the embedding and its tools";
+  wasm-clippy           Lint the embedding and its tools
+  wasm-sources          Fetch and patch Wasmtime, without building it";
 
 /// Part of every build, because its manifest chooses Wasmtime's features.
 const TOOLS: &str = "--package=clif-loopopt-wasm";
@@ -49,6 +50,7 @@ fn run(args: &[OsString]) -> Result<ExitCode> {
             let lint = ["--workspace", "--all-targets", "--", "-D", "warnings"];
             return finish(in_workspace("clippy")?.args(lint));
         }
+        (Some("wasm-sources"), []) => sources::prepare()?,
         (Some("help" | "--help" | "-h"), _) => println!("{USAGE}"),
         _ => {
             eprintln!("{USAGE}");

@@ -82,7 +82,8 @@ pub fn run(args: &Args) -> Result<()> {
         .unwrap_or_else(|_| bail!("a worker panicked"))
 }
 
-fn check(generated: &Generated, dir: &Path) -> Result<Tags> {
+/// Fails if the module behaves differently with the pass, and then leaves it and its CLIF in `dir`.
+pub fn check(generated: &Generated, dir: &Path) -> Result<Tags> {
     let Generated { name, case, .. } = generated;
     // Written first, so that a crash or a hang leaves it behind.
     let extension = if case.wasm.starts_with(b"\0asm") {

@@ -77,7 +77,7 @@ impl Builder {
     pub fn stream(&mut self, pointer: usize, outer: Option<&str>) -> Stream {
         let word = self.word;
         let element = if self.one_in(5) {
-            Element::any(&mut self.rng)
+            Element::any(self.dice.roll())
         } else {
             self.theme
         };
@@ -101,8 +101,8 @@ impl Builder {
             memory: self.memory_of[pointer % POINTERS],
             stride,
             first,
-            pointer: self.rng.bool().then(|| self.local(word)),
-            uses_offset: self.rng.bool(),
+            pointer: self.dice.roll().bool().then(|| self.local(word)),
+            uses_offset: self.dice.roll().bool(),
         }
     }
 

@@ -30,7 +30,7 @@ pub fn convert(value: &str, from: &str, to: &str, signed: bool) -> String {
 
 impl Builder {
     fn any_stream(&mut self, place: &Place) -> Stream {
-        place.streams[self.rng.usize(..place.streams.len())].clone()
+        place.streams[self.dice.roll().usize(..place.streams.len())].clone()
     }
 
     fn operator(&mut self, ty: &str) -> String {
@@ -51,8 +51,8 @@ impl Builder {
 
     fn leaf(&mut self, place: &Place, ty: &'static str) -> String {
         let word = self.word;
-        let (value, from) = match self.rng.u8(..12) {
-            0 | 1 => (constant(ty, number(&mut self.rng)), ty),
+        let (value, from) = match self.dice.roll().u8(..12) {
+            0 | 1 => (constant(ty, number(self.dice.roll())), ty),
             2 => ("(local.get $x)".into(), "i64"),
             3 => {
                 let copy = self.word_const(place.copy);
@@ -62,7 +62,7 @@ impl Builder {
                 )
             }
             4 if !self.plain => {
-                let (local, ty) = &place.carried[self.rng.usize(..place.carried.len())];
+                let (local, ty) = &place.carried[self.dice.roll().usize(..place.carried.len())];
                 (format!("(local.get {local})"), *ty)
             }
             _ => {
@@ -71,7 +71,7 @@ impl Builder {
             }
         };
         self.has_floats |= from.starts_with('f');
-        convert(&value, from, ty, self.rng.bool())
+        convert(&value, from, ty, self.dice.roll().bool())
     }
 
     pub fn expression(&mut self, place: &Place, ty: &'static str, depth: u32) -> String {
@@ -80,9 +80,12 @@ impl Builder {
             return self.leaf(place, ty);
         }
         let x = self.expression(place, ty, depth - 1);
-        match (self.rng.u8(..8), ty) {
+        match (self.dice.roll().u8(..8), ty) {
             (0, "i32" | "i64") => {
-                let (op, count) = (self.pick(&["shl", "shr_u", "shr_s"]), self.rng.i64(..) & 71);
+                let (op, count) = (
+                    self.pick(&["shl", "shr_u", "shr_s"]),
+                    self.dice.roll().i64(..) & 71,
+                );
                 format!("({ty}.{op} {x} {})", constant(ty, count))
             }
             (1, _) => {
@@ -117,8 +120,11 @@ impl Builder {
     /// A condition that holds in few iterations.
     fn rarely(&mut self, place: &Place) -> String {
         let word = self.word;
-        if self.rng.bool() {
-            let (op, at) = (self.pick(&["eq", "ge_u", "gt_s"]), self.rng.i64(0..80));
+        if self.dice.roll().bool() {
+            let (op, at) = (
+                self.pick(&["eq", "ge_u", "gt_s"]),
+                self.dice.roll().i64(0..80),
+            );
             format!(
                 "({word}.{op} (local.get {}) {})",
                 place.index,
@@ -131,8 +137,8 @@ impl Builder {
     }
 
     pub fn statement(&mut self, place: &Place) -> String {
-        let (local, ty) = place.carried[self.rng.usize(..place.carried.len())].clone();
-        match self.rng.u8(..if self.plain { 9 } else { 14 }) {
+        let (local, ty) = place.carried[self.dice.roll().usize(..place.carried.len())].clone();
+        match self.dice.roll().u8(..if self.plain { 9 } else { 14 }) {
             0..5 => {
                 // Mostly the first stream, so that the others are only read.
                 let stream = if self.one_in(4) {
@@ -163,7 +169,7 @@ impl Builder {
     fn obstacle(&mut self, place: &Place) -> String {
         let value = self.expression(place, "i32", 0);
         let (memory, one) = (self.memory_of[0], self.word_const(1));
-        let (feature, text) = match self.rng.u8(..6) {
+        let (feature, text) = match self.dice.roll().u8(..6) {
             0 => (
                 "memory.grow under a loop",
                 format!("(if {} (then (call $grow)))", self.rarely(place)),

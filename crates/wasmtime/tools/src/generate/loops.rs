@@ -24,7 +24,7 @@ impl Builder {
         let mut place = Place {
             index: self.local(word),
             copy: 0,
-            streams: (0..self.rng.usize(1..=POINTERS))
+            streams: (0..self.dice.roll().usize(1..=POINTERS))
                 .map(|p| self.stream(p, outer))
                 .collect(),
             carried: types.map(|ty| (self.local(ty), ty)).into(),
@@ -33,7 +33,7 @@ impl Builder {
         for (local, ty) in &place.carried {
             text += &format!(
                 "(local.set {local} {})\n",
-                constant(ty, number(&mut self.rng))
+                constant(ty, number(self.dice.roll()))
             );
         }
         for stream in &place.streams {
@@ -48,19 +48,19 @@ impl Builder {
             let short = self.word_const(3);
             let inner = self.pick(&["(local.get $m)", "(local.get $m)", &triangular, &short]);
             let mut body = self.counted(inner, Some(index), false);
-            if self.rng.bool() {
+            if self.dice.roll().bool() {
                 body += &self.statement(&place);
             }
             return text + &self.repeat(&place, trips, 1, &body);
         }
 
         // Each copy of the body starts from the same random state.
-        let (statements, seed) = (self.pick(&[1, 1, 1, 2, 2, 3, 4]), self.rng.u64(..));
+        let statements = self.pick(&[1, 1, 1, 2, 2, 3, 4]);
         let copies = self.pick(&[1, 1, 1, 2, 4, 3]);
-        let mut bodies = Vec::new();
+        let (dice, mut bodies) = (self.dice.clone(), Vec::new());
         for copy in 0..copies {
             place.copy = copy;
-            self.rng.seed(seed);
+            self.dice = dice.clone();
             bodies.push(
                 (0..statements)
                     .map(|_| self.statement(&place) + "\n")
@@ -81,7 +81,7 @@ impl Builder {
             self.repeat(&place, &quotient, copies, &bodies.concat()),
             self.repeat(&place, &remainder, 1, &bodies[0]),
         ];
-        self.rng.shuffle(&mut parts);
+        self.dice.roll().shuffle(&mut parts);
         text + &parts.concat()
     }
 
@@ -96,8 +96,8 @@ impl Builder {
         steps.extend(pointers.filter_map(|s| Some((s.pointer.clone()?, s.stride * copies))));
 
         let mut text = String::new();
-        let (counter, step) = match self.rng.u8(..4) {
-            0 | 1 => steps[self.rng.usize(..steps.len())].clone(),
+        let (counter, step) = match self.dice.roll().u8(..4) {
+            0 | 1 => steps[self.dice.roll().usize(..steps.len())].clone(),
             form => {
                 let counter = self.local(word);
                 let (start, step) = match form {

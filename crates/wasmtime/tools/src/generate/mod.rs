@@ -3,6 +3,7 @@
 mod address;
 mod body;
 mod calls;
+mod dice;
 mod loops;
 mod program;
 mod smith;
@@ -11,6 +12,7 @@ use crate::compare::Case;
 use crate::options::Checks;
 use anyhow::Result;
 use clap::ValueEnum;
+use dice::Dice;
 use fastrand::Rng;
 use std::collections::BTreeSet;
 
@@ -37,11 +39,24 @@ pub struct Generated {
 
 /// The module for `seed`.
 pub fn module(seed: u64, generator: Option<Generator>) -> Result<Generated> {
-    let mut rng = Rng::with_seed(seed);
+    generate(seed, &[], generator)
+}
+
+/// The module that a fuzzer's bytes choose.
+pub fn from_bytes(bytes: &[u8]) -> Result<Generated> {
+    let (seed, script) = bytes.split_first().unwrap_or((&0, &[]));
+    generate((*seed).into(), script, None)
+}
+
+fn generate(seed: u64, script: &[u8], generator: Option<Generator>) -> Result<Generated> {
+    let mut dice = Dice::new(seed, script);
     let mut tags = BTreeSet::new();
 
-    let any = pick(&mut rng, Checks::value_variants());
-    let checks = pick(&mut rng, &[Checks::GuardPages, Checks::Explicit, any, any]);
+    let any = pick(dice.roll(), Checks::value_variants());
+    let checks = pick(
+        dice.roll(),
+        &[Checks::GuardPages, Checks::Explicit, any, any],
+    );
     tags.insert(format!("checks: {checks}"));
     let mut options = checks.options().with("-Wshared-memory,custom-page-sizes");
     for (odds, option) in [
@@ -49,7 +64,7 @@ pub fn module(seed: u64, generator: Option<Generator>) -> Result<Generated> {
         (5, "-Wepoch-interruption"),
         (6, "-Cinlining=y"),
     ] {
-        if one_in(&mut rng, odds) {
+        if one_in(dice.roll(), odds) {
             tags.insert(format!("option: {option}"));
             options = options.with(option);
         }
@@ -62,7 +77,8 @@ pub fn module(seed: u64, generator: Option<Generator>) -> Result<Generated> {
     };
     let (name, wasm, calls) = match generator.unwrap_or(by_seed) {
         Generator::Loops => {
-            let program = program::generate(&mut rng, checks);
+            let mut rng = dice.roll().fork();
+            let program = program::generate(dice, checks);
             if program.has_floats {
                 // Which NaN an operation gives depends on the order of its operands.
                 options = options.with("-Wnan-canonicalization");
@@ -77,7 +93,7 @@ pub fn module(seed: u64, generator: Option<Generator>) -> Result<Generated> {
             ("loops", program.text.into_bytes(), calls)
         }
         Generator::Smith => {
-            let (wasm, calls) = smith::generate(&mut rng, &options)?;
+            let (wasm, calls) = smith::generate(dice, &options)?;
             ("smith", wasm, calls)
         }
     };

@@ -5,9 +5,9 @@
 //! private, through the exported memory `io` and the functions `copy_in` and `copy_out`.
 
 use super::address::Element;
+use super::dice::Dice;
 use super::{one_in, pick};
 use crate::options::Checks;
-use fastrand::Rng;
 use std::collections::BTreeSet;
 
 pub const POINTERS: usize = 3;
@@ -31,7 +31,7 @@ pub struct Program {
 
 /// The state of generation, which the other files add methods to.
 pub struct Builder {
-    pub rng: Rng,
+    pub dice: Dice,
     /// The type of addresses and counters.
     pub word: &'static str,
     /// The memory of each pointer.
@@ -52,11 +52,11 @@ impl Builder {
     }
 
     pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        pick(&mut self.rng, choices)
+        pick(self.dice.roll(), choices)
     }
 
     pub fn one_in(&mut self, odds: u32) -> bool {
-        one_in(&mut self.rng, odds)
+        one_in(self.dice.roll(), odds)
     }
 }
 
@@ -68,7 +68,7 @@ struct Memory {
 }
 
 fn memory(b: &mut Builder, checks: Checks) -> Memory {
-    let (limits, bytes, page, feature) = match b.rng.u8(..20) {
+    let (limits, bytes, page, feature) = match b.dice.roll().u8(..20) {
         0 | 1 => ("1 1", PAGE, PAGE, "a memory of fixed size"),
         // A shared memory cannot move, so Wasmtime would have nowhere to grow it to.
         2 | 3 if checks != Checks::NoSignals => ("1 3 shared", PAGE, PAGE, "a shared memory"),
@@ -96,18 +96,18 @@ fn memory(b: &mut Builder, checks: Checks) -> Memory {
     }
 }
 
-pub fn generate(rng: &mut Rng, checks: Checks) -> Program {
-    let wide = one_in(rng, 6);
-    let count = pick(rng, &[1, 1, 1, 2, 3]);
+pub fn generate(mut dice: Dice, checks: Checks) -> Program {
+    let wide = one_in(dice.roll(), 6);
+    let count = pick(dice.roll(), &[1, 1, 1, 2, 3]);
     let mut b = Builder {
         word: if wide { "i64" } else { "i32" },
-        memory_of: [0; POINTERS].map(|_| rng.usize(..count)),
-        theme: Element::any(rng),
-        plain: rng.bool(),
+        memory_of: [0; POINTERS].map(|_| dice.roll().usize(..count)),
+        theme: Element::any(dice.roll()),
+        plain: dice.roll().bool(),
         locals: Vec::new(),
         has_floats: false,
         features: BTreeSet::new(),
-        rng: rng.fork(),
+        dice,
     };
     b.features.extend(wide.then_some("memory64"));
     b.features.extend((count > 1).then_some("several memories"));
@@ -123,7 +123,7 @@ pub fn generate(rng: &mut Rng, checks: Checks) -> Program {
     let word = b.word;
     let mut text = String::from("(module\n");
     for (index, Memory { ty, imported, .. }) in memories.iter().enumerate() {
-        let link = match (imported, b.rng.bool()) {
+        let link = match (imported, b.dice.roll().bool()) {
             (true, _) => format!("(import \"host\" \"m{index}\")"),
             // An exported memory gets another alias region. The host compares all of it.
             (false, true) if memories[index].bytes <= PAGE => format!("(export \"m{index}\")"),
@@ -137,7 +137,7 @@ pub fn generate(rng: &mut Rng, checks: Checks) -> Program {
     let (mut locals, mut results, mut values) = (String::new(), String::new(), String::new());
     for (index, ty) in b.locals.clone().into_iter().enumerate() {
         locals += &format!("(local $l{index} {ty}) ");
-        if b.rng.bool() {
+        if b.dice.roll().bool() {
             results += &format!(" {ty}");
             values += &format!("(local.get $l{index}) ");
         }

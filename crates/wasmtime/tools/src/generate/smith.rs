@@ -1,5 +1,6 @@
 //! Modules from wasm-smith, with a call of each exported function.
 
+use super::dice::Dice;
 use super::number;
 use crate::compare::Call;
 use crate::options::Options;
@@ -8,12 +9,12 @@ use arbitrary::Unstructured;
 use fastrand::Rng;
 use wasmtime::{ExternType, Module, Val, ValType};
 
-pub fn generate(rng: &mut Rng, options: &Options) -> Result<(Vec<u8>, Vec<Call>)> {
+pub fn generate(mut dice: Dice, options: &Options) -> Result<(Vec<u8>, Vec<Call>)> {
     let config = wasm_smith::Config {
         canonicalize_nans: true,
-        disallow_traps: rng.bool(),
+        disallow_traps: dice.roll().bool(),
         export_everything: true,
-        gc_enabled: rng.u8(..4) == 0,
+        gc_enabled: dice.roll().u8(..4) == 0,
         limit_arrays_in_const_exprs: true,
         max_data_segments: 1,
         max_element_segments: 1,
@@ -36,8 +37,7 @@ pub fn generate(rng: &mut Rng, options: &Options) -> Result<(Vec<u8>, Vec<Call>)
         threads_enabled: false,
         ..Default::default()
     };
-    let mut entropy = vec![0; 1 << 14];
-    rng.fill(&mut entropy);
+    let entropy = dice.bytes(1 << 14);
     let mut module = wasm_smith::Module::new(config, &mut Unstructured::new(&entropy))?;
     module.ensure_termination(2000)?;
     let wasm = module.to_bytes();
@@ -49,7 +49,7 @@ pub fn generate(rng: &mut Rng, options: &Options) -> Result<(Vec<u8>, Vec<Call>)
         let ExternType::Func(ty) = export.ty() else {
             return None;
         };
-        let args: Option<Vec<_>> = ty.params().map(|ty| argument(rng, &ty)).collect();
+        let args: Option<Vec<_>> = ty.params().map(|ty| argument(dice.roll(), &ty)).collect();
         Some(Call::new(export.name(), &args?))
     });
     Ok((wasm.clone(), calls.collect()))
