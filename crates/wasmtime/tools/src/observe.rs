@@ -149,20 +149,21 @@ impl LoopPass for Observer {
 }
 
 /// Cranelift folds a load into the instruction that uses it, and a `trap` into the branch to it,
-/// and then reports that instruction's location. A sequence point between the two prevents it.
+/// and drops a store that the next one overwrites. It then reports the other instruction's
+/// location. A sequence point between the two prevents it.
 fn isolate_traps(func: &mut Function) {
     let mut at = FuncCursor::new(func);
     while at.next_block().is_some() {
-        let mut follows_load = false;
+        let mut follows_access = false;
         while let Some(inst) = at.next_inst() {
             let (dfg, data) = (&at.func.dfg, at.func.dfg.insts[inst]);
             let may_fault = data
                 .memflags()
                 .is_some_and(|flags| !dfg.mem_flags[flags].notrap());
-            if follows_load || data.opcode() == Opcode::Trap {
+            if follows_access || data.opcode() == Opcode::Trap {
                 at.ins().sequence_point();
             }
-            follows_load = may_fault && data.opcode().can_load();
+            follows_access = may_fault;
         }
     }
 }
