@@ -158,7 +158,7 @@ impl Generator<'_> {
             }
             5 => flag(self).cast(I32, false).select(x, self.invariant(ty)),
             6 => {
-                let by = self.dice.range(1, 7);
+                let by = self.dice.range(1, 6);
                 let kept = u64::MAX >> (64 - i64::from(ty.bits()) + by + slip);
                 x.with(Bxor, kept as i64).with(Ishl, by)
             }
