@@ -224,6 +224,11 @@ impl Unit {
         &self.func
     }
 
+    /// What its `; embedder:` comments say.
+    pub fn facts(&self) -> &Facts {
+        &self.facts
+    }
+
     /// The line of each `; param:` comment, and the text after its colon.
     pub fn param_comments(&self) -> impl Iterator<Item = (usize, &str)> {
         let comments = self.comments.iter();
