@@ -3,7 +3,7 @@
 use crate::{C_FLAGS, Kernel, Style, target};
 use anyhow::{Context, Result, bail, ensure};
 use cranelift_codegen::isa::TargetIsa;
-use std::cell::OnceCell;
+
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
@@ -41,8 +41,6 @@ pub struct Clang {
     cache: PathBuf,
     /// The compiler's version and the host's features.
     identity: String,
-    /// The CPU time that compiling next to nothing takes.
-    start_up: OnceCell<Duration>,
 }
 
 /// What clang made of one file.
@@ -83,7 +81,6 @@ impl Clang {
         Ok(Clang {
             cache: cache.to_owned(),
             identity: version + &features.join(" "),
-            start_up: OnceCell::new(),
         })
     }
 
@@ -138,7 +135,8 @@ impl Clang {
                 .with_context(|| format!("cannot create {}", self.cache.display()))?;
             // Made aside and then renamed, so that an interrupted run leaves no half of an entry.
             let aside = tempfile::tempdir_in(&self.cache)?;
-            let start_up = self.start_up(aside.path(), &flags)?;
+            // Measured each time, since it drifts by as much as a kernel takes.
+            let start_up = compile(aside.path(), "int f(int x) { return x; }", &flags)?;
             let time = compile(aside.path(), source, &flags)?.saturating_sub(start_up);
             fs::write(aside.path().join("micros"), time.as_micros().to_string())?;
             run(Command::new(PROGRAM)
@@ -155,17 +153,6 @@ impl Clang {
             })?;
         }
         Ok(ClangOutput { directory })
-    }
-
-    fn start_up(&self, directory: &Path, flags: &[&str]) -> Result<Duration> {
-        if let Some(&known) = self.start_up.get() {
-            return Ok(known);
-        }
-        let times = (0..9).map(|_| compile(directory, "int f(int x) { return x; }", flags));
-        let mut times = times.collect::<Result<Vec<_>>>()?;
-        // The median, because it is subtracted from single measurements.
-        times.sort();
-        Ok(*self.start_up.get_or_init(|| times[times.len() / 2]))
     }
 }
 

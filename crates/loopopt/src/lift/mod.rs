@@ -113,6 +113,8 @@ pub(crate) struct Nest {
     /// One of the root's own exits bounds the count.
     pub counted: bool,
     pub has_stores: bool,
+    /// The guard loads the length of a memory.
+    pub has_lengths: bool,
     /// The guard can fail on inputs where inner loops have much work to do.
     pub fragile: bool,
     /// An inner loop has a branch that a fast loop of its own could split its range at.
@@ -213,6 +215,7 @@ fn attempt(
         reenters: false,
         counted: true,
         has_stores: false,
+        has_lengths: false,
         fragile: false,
         has_ranges: false,
         weights: vec![0],
@@ -243,6 +246,7 @@ fn attempt(
     };
     lifter.root_loop()?;
     lifter.nest.has_stores = lifter.has_stored();
+    lifter.nest.has_lengths = !lifter.lengths.is_empty();
     if lifter.nest.has_stores {
         lifter.note_neighbours();
     }

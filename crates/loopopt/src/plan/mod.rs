@@ -223,12 +223,10 @@ fn sequence(cx: &mut Context, root: Loop, first: Options) -> Result<Vec<Version>
         version: first,
         options,
         stops,
-        tests_overlap,
+        wants_plain,
         leaves_little,
         ..
     } = main;
-    // Without checks to remove, a plain loop is hardly faster than the original.
-    let tests_overlap = tests_overlap && first.transforms.contains(Transform::RemoveChecks);
     let most = first.most;
     versions.push(first);
     let follows = |cx: &mut Context, options: &Options, role| {
@@ -257,21 +255,21 @@ fn sequence(cx: &mut Context, root: Loop, first: Options) -> Result<Vec<Version>
         // The original would run often where arrays overlap, and for the short counts of a nest.
         let may_be_short =
             cx.loops.parent(root).is_some() && !options.resumed && most > MAX_UNROLLED_ROOT as i64;
-        if tests_overlap || may_be_short {
-            let (role, at) = if tests_overlap {
+        if wants_plain || may_be_short {
+            let (role, at) = if wants_plain {
                 (Role::Plain, versions.len())
             } else {
                 (Role::Short, 0)
             };
             let plain = |keeps_checks: bool| {
                 // If it runs only in the main loop's stead, the two have the same bounds.
-                let instead = tests_overlap && leaves_little && !keeps_checks;
+                let instead = wants_plain && leaves_little && !keeps_checks;
                 let options = Options {
                     keeps_checks,
                     resumed: if instead {
                         options.resumed
                     } else {
-                        tests_overlap
+                        wants_plain
                     },
                     ..options.clone()
                 };

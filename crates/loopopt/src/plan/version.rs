@@ -64,7 +64,8 @@ pub(super) struct Planned {
     pub alignment: Option<Inst>,
     /// It stops before one iteration that it cannot run.
     pub stops: bool,
-    pub tests_overlap: bool,
+    /// Where its test of overlap fails, a plain loop would pay.
+    pub wants_plain: bool,
     /// What it leaves is too little for a plain loop with the same limits.
     pub leaves_little: bool,
 }
@@ -222,7 +223,9 @@ pub(super) fn version(
         alignment,
         stops: apart.splits,
         leaves_little,
-        tests_overlap: apart.tests > 0,
+        // With a second guard of the memory's length and no checks to remove, it would not.
+        wants_plain: apart.tests > 0
+            && (!nest.has_lengths || transforms.contains(Transform::RemoveChecks)),
     })
 }
 
