@@ -85,18 +85,18 @@ impl Lifter<'_, '_> {
             self.nest.hoisted.iter().find(same),
             self.lengths.iter().find(same),
         );
-        let anywhere = self.cx.embedder.always_accessible(func, access.inst)
-            || func.dfg.insts[access.inst]
-                .memflags_data(&func.dfg)
-                .is_some_and(|f| f.can_move() && f.notrap());
+        let movable = func.dfg.insts[access.inst]
+            .memflags_data(&func.dfg)
+            .filter(|flags| flags.can_move() && flags.notrap());
+        let anywhere = movable.is_some() || self.cx.embedder.always_accessible(func, access.inst);
+        // Cranelift moves such a load like arithmetic, so its result is defined wherever it can be.
+        let is_pure = movable.is_some_and(|flags| flags.readonly());
 
         let form = &self.nest.form;
         // That promise does not cover an address that the original may never compute.
-        let anywhere = anywhere
-            && !self
-                .speculated
-                .iter()
-                .any(|&result| form.uses(access.addr, result));
+        let lengths = self.lengths.iter().map(|(result, _)| result);
+        let mut early = self.speculated.iter().chain(lengths);
+        let anywhere = anywhere && !early.any(|&result| form.uses(access.addr, result));
         let result = match hoisted.or(length) {
             Some(&(result, _)) => result,
             None => {
@@ -112,6 +112,7 @@ impl Lifter<'_, '_> {
                     return Ok(None);
                 } else if !self.tentative && anywhere && self.is_verbatim(&access) {
                     self.nest.guard.hoist(load);
+                    self.speculated.extend((!is_pure).then_some(result));
                 } else if !self.tentative
                     && (self.certain || access.speculable)
                     && !(access.faults && self.has_stored())
