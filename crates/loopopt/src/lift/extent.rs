@@ -4,7 +4,7 @@ use super::Lifter;
 use super::memory::unmovable;
 use crate::Extent;
 use crate::form::{Access, Affine, Def, Imm, Item, Node, Range};
-use cranelift_codegen::ir::{Inst, Opcode, Type, Value, types};
+use cranelift_codegen::ir::{Inst, MemFlagsData, Opcode, Type, Value, types};
 use smallvec::SmallVec;
 
 impl Lifter<'_, '_> {
@@ -67,37 +67,36 @@ impl Lifter<'_, '_> {
                     .nest
                     .form
                     .binary_imm(Opcode::Iadd, address, offset.into());
-                let mut loaded = self.lengths.iter().chain(&self.nest.hoisted);
-                let result =
-                    match loaded.find(|(_, load)| load.addr == addr && load.ty == types::I64) {
-                        Some(&(result, _)) => result,
-                        None => {
-                            let (result, flags) = (
-                                self.nest.form.result(types::I64, 0),
-                                unmovable(func.dfg.mem_flags[flags]),
-                            );
-                            let access = Access {
-                                id: 0,
-                                inst,
-                                addr,
-                                ty: types::I64,
-                                flags,
-                                faults: false,
-                                speculable: true,
-
-                                spectre: None,
-                            };
-                            self.nest.guard.hoist(Item::Load { result, access });
-                            self.lengths.push((result, access));
-                            result
-                        }
-                    };
+                let result = self.load_length(inst, addr, func.dfg.mem_flags[flags]);
                 if at_most <= i64::MAX as u64 {
                     self.nest.form.narrow(result, Range::new(0, at_most));
                 }
                 Some(result)
             }
         }
+    }
+
+    /// The `i64` at `addr`, which the guard loads once.
+    fn load_length(&mut self, inst: Inst, addr: Node, flags: MemFlagsData) -> Node {
+        let ty = types::I64;
+        let mut loaded = self.lengths.iter().chain(&self.nest.hoisted);
+        if let Some(&(result, _)) = loaded.find(|(_, load)| load.addr == addr && load.ty == ty) {
+            return result;
+        }
+        let result = self.nest.form.result(ty, 0);
+        let access = Access {
+            id: 0,
+            inst,
+            addr,
+            ty,
+            flags: unmovable(flags),
+            faults: false,
+            speculable: true,
+            spectre: None,
+        };
+        self.nest.guard.hoist(Item::Load { result, access });
+        self.lengths.push((result, access));
+        result
     }
 
     /// The value of the original that the leaf `node` stands for.

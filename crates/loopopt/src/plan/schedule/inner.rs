@@ -17,6 +17,17 @@ const VECTOR_PASS: u32 = 36;
 /// The most fields of a record that shuffles take apart.
 const MAX_FIELDS: u64 = 4;
 
+/// The cycles for one original iteration, where each copy of `work` has `body` instructions.
+fn cycles(work: Work, body: u32, shape: Shape) -> f32 {
+    let instructions = body * shape.copies + 2;
+    Work {
+        instructions,
+        ..work
+    }
+    .cycles()
+        / shape.width() as f32
+}
+
 impl Scheduler<'_> {
     pub(super) fn innermost(&mut self, l: &Loop) {
         let work = cost::work(self.form, self.target, l);
@@ -51,13 +62,7 @@ impl Scheduler<'_> {
         );
         self.set(l, smallvec![scalar(copies)]);
         if self.target.has_vectors() && self.config.allows(Transform::Vectorize) {
-            let scalar_cycles = Work {
-                instructions: (work.instructions - 2) * copies + 2,
-                latency: work.latency,
-                ..work
-            }
-            .cycles()
-                / copies as f32;
+            let scalar_cycles = cycles(work, work.instructions - 2, scalar(copies));
             if let Err(reason) = self.vectorise(l, scalar_cycles, unrolls) {
                 self.declined.push((Transform::Vectorize, reason));
             }
@@ -103,33 +108,18 @@ impl Scheduler<'_> {
         } else {
             1
         };
-        if (Work {
-            instructions: body * copies + 2,
-            ..work
-        })
-        .cycles()
-            / (lanes * copies) as f32
-            > WORTHWHILE * scalar_cycles
-        {
+        if cycles(work, body, Shape { lanes, copies }) > WORTHWHILE * scalar_cycles {
             return Err(Reason::Unprofitable);
         }
         let mut steps: Steps = smallvec![Shape { lanes, copies }, Shape { lanes, copies: 1 }];
         if lanes == 16 && !self.is_marginal && alignment.is_none() && body <= VECTOR_PASS {
             // Fewer lanes are as legal as more, but may need an operation that the target lacks.
-            schedule.set(
-                l.level,
-                smallvec![Shape {
-                    lanes: 4,
-                    copies: 1
-                }],
-            );
-            steps.extend(
-                self.price(l, &schedule, &proof, |_, _, _| Shape {
-                    lanes: 4,
-                    copies: 1,
-                })
-                .ok(),
-            );
+            let narrow = Shape {
+                lanes: 4,
+                copies: 1,
+            };
+            schedule.set(l.level, smallvec![narrow]);
+            steps.extend(self.price(l, &schedule, &proof, |_, _, _| narrow).ok());
         }
         if let Some((addr, _)) = alignment {
             let low = self.form.binary_imm(Opcode::Band, addr, 15);

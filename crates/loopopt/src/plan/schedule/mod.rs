@@ -58,11 +58,9 @@ impl Scheduler<'_> {
         inner.iter().for_each(|inner| self.choose(inner, Some(l)));
         let mut below = Vec::new();
         each_item(&l.body, &mut |item| {
-            below.extend(if let Item::Loop(inner) = item {
-                Some(inner)
-            } else {
-                None
-            })
+            if let Item::Loop(inner) = item {
+                below.push(inner);
+            }
         });
         let has_lanes = |inner: &&Loop| self.schedule.steps(inner.level)[0].lanes > 1;
         if below.len() == inner.len()
