@@ -1,11 +1,10 @@
 //! Finds the variables in stack slots: ranges of bytes that every store writes whole or not at all.
 
 use crate::lift::narrow_access;
-use crate::ssa::{SlotUses, Structure, arguments, is_pure};
+use crate::ssa::{SlotUses, Structure};
 use crate::{Embedder, Extent};
-use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{
-    Block, Endianness, Function, Inst, Opcode, StackSlot, Type, Value, ValueDef, types,
+    Block, Endianness, Function, Inst, Opcode, StackSlot, Type, Value, types,
 };
 use std::ops::Range;
 
@@ -47,7 +46,6 @@ pub(super) fn fields(
         return Vec::new();
     }
     mark_watched(func, embedder, &mut uses);
-    mark_anchors(func, structure, embedder, &mut uses);
     let mut accesses = Vec::new();
     for (order, (inst, at)) in uses.private_accesses().enumerate() {
         let size = i64::from(func.sized_stack_slots[at.slot].size);
@@ -116,54 +114,6 @@ fn mark_watched(func: &Function, embedder: &dyn Embedder, uses: &mut SlotUses) {
     }
     for address in addresses {
         uses.escape(func, address);
-    }
-}
-
-/// Makes the slots escape from which the address of a movable load comes. Such a load is safe
-/// wherever its address is defined, so that definition has to stay where it is.
-fn mark_anchors(
-    func: &Function,
-    structure: &Structure,
-    embedder: &dyn Embedder,
-    uses: &mut SlotUses,
-) {
-    let dfg = &func.dfg;
-    let is_movable = |&inst: &Inst| {
-        let data = dfg.insts[inst];
-        data.opcode().can_load()
-            && (data
-                .memflags_data(dfg)
-                .is_some_and(|flags| flags.can_move())
-                || embedder.always_accessible(func, inst))
-    };
-    let insts = func
-        .layout
-        .blocks()
-        .flat_map(|block| func.layout.block_insts(block));
-    let mut pending = Vec::from_iter(
-        insts
-            .filter(is_movable)
-            .flat_map(|inst| dfg.inst_args(inst))
-            .copied(),
-    );
-    let mut seen = EntitySet::new();
-    while let Some(value) = pending.pop() {
-        match dfg.value_def(value) {
-            _ if !seen.insert(dfg.resolve_aliases(value)) => {}
-            ValueDef::Result(inst, _) if dfg.insts[inst].opcode().can_load() => {
-                dfg.inst_args(inst)
-                    .iter()
-                    .take(1)
-                    .for_each(|&address| uses.escape(func, address));
-            }
-            ValueDef::Result(inst, _) if is_pure(dfg, inst) => pending.extend(dfg.inst_args(inst)),
-            ValueDef::Param(block, index) => {
-                pending.extend(
-                    arguments(dfg, &structure.cfg, block, index).filter_map(|(_, arg)| arg),
-                );
-            }
-            _ => {}
-        }
     }
 }
 

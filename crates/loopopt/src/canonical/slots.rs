@@ -9,16 +9,17 @@
 //! An access within a slot cannot fault, whatever its trap code.
 
 use super::fields::{Access, Field, fields};
+use super::merges::{hazard_after, hazard_before, private_accesses};
 use super::polls::polling_loops;
 use super::reaching::{Reaching, Source, Wiring};
 use crate::job::Job;
 use crate::lift::narrow_access;
 use crate::select::Selection;
 use crate::ssa::{Structure, clean, edges_mut, unshare_tables};
-use crate::{Embedder, Outcome, Reason, Remark, Transform};
+use crate::{Outcome, Reason, Remark, Transform};
 use clif_scev::LoopForest;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
-use cranelift_codegen::entity::{EntitySet, SecondaryMap};
+use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{
     Block, Endianness, Function, Inst, InstBuilder, MemFlagsData, Type, Value, types,
 };
@@ -48,6 +49,7 @@ pub(super) fn forward_slots(job: &mut Job) -> Vec<Remark> {
         };
         Remark::new(job.func, header, outcome)
     }));
+    let mut original = None;
     for _ in 0..MAX_ROUNDS {
         let structure = &job.structure;
         let fields = fields(job.func, structure, native, embedder);
@@ -55,14 +57,11 @@ pub(super) fn forward_slots(job: &mut Job) -> Vec<Remark> {
             break;
         }
         // A labelled value may be an address, a load, or alive only because it is stored.
-        if job.func.dfg.values_labels.iter().flatten().next().is_some() {
+        let label = job.func.dfg.values_labels.iter().flatten().next();
+        let hazard = label.map(|_| Reason::Labelled);
+        if let Some(reason) = hazard.or_else(|| hazard_before(job.func, structure, embedder)) {
             for access in fields.iter().flat_map(|field| &field.accesses) {
-                note(
-                    &mut verdicts,
-                    &structure.loops,
-                    access,
-                    Err(Reason::Labelled),
-                );
+                note(&mut verdicts, &structure.loops, access, Err(reason));
             }
             break;
         }
@@ -72,12 +71,23 @@ pub(super) fn forward_slots(job: &mut Job) -> Vec<Remark> {
             selection: &selection,
             native,
         };
-        if !round.run(job.func, &fields, embedder, &mut verdicts) {
+        let before = original.is_none().then(|| job.func.clone());
+        if !round.run(job.func, &fields, &mut verdicts) {
             break;
         }
+        original = original.or(before);
         // This also drops the unreachable blocks, which pass no arguments to the new parameters.
         clean(job.func);
         job.changed(Transform::ForwardSlots.name());
+    }
+    if let Some(original) = original
+        && let Some(reason) = hazard_after(job.func, &job.structure, embedder)
+    {
+        *job.func = original;
+        job.changed(Transform::ForwardSlots.name());
+        for verdict in verdicts.values_mut().flatten() {
+            *verdict = Err(reason);
+        }
     }
     Vec::from_iter(header_remarks.into_iter().filter_map(|mut remark| {
         if let Err(reason) = verdicts[remark.header]? {
@@ -96,13 +106,7 @@ struct Round<'a> {
 
 impl Round<'_> {
     /// Says whether it changed `func`.
-    fn run(
-        &self,
-        func: &mut Function,
-        fields: &[Field],
-        embedder: &dyn Embedder,
-        verdicts: &mut Verdicts,
-    ) -> bool {
+    fn run(&self, func: &mut Function, fields: &[Field], verdicts: &mut Verdicts) -> bool {
         let loops = &self.structure.loops;
         let mut reaching = Reaching::new(func, self.structure);
         let (mut loads, mut stores) = (Vec::new(), Vec::<&Access>::new());
@@ -140,19 +144,12 @@ impl Round<'_> {
             note(verdicts, loops, load, Ok(()));
         }
         if !stores.is_empty() {
-            let mut variables = EntitySet::new();
-            variables.extend(
-                fields
-                    .iter()
-                    .flat_map(|field| &field.accesses)
-                    .map(|access| access.inst),
-            );
-            let polling = polling_loops(func, self.structure, &variables, embedder);
+            let private = private_accesses(func, self.structure);
+            let polling = polling_loops(func, self.structure, &private);
             stores.retain(|store| {
-                let home = loops.innermost(store.block);
-                polling
-                    .as_ref()
-                    .is_some_and(|polling| !home.is_some_and(|l| polling.contains(l)))
+                !loops
+                    .innermost(store.block)
+                    .is_some_and(|l| polling.contains(l))
             });
         }
         for store in &stores {
