@@ -3,8 +3,9 @@
 use crate::compare::{self, Observed};
 use crate::context::HOST;
 use crate::fault::{Fault, Kind};
-use crate::model::{Model, Role, Run, Stop};
-use crate::subject::{self, Addresses, Input, Subject};
+use crate::model::Model;
+use crate::oracle::{Case, Oracle, Trial};
+use crate::subject::{Addresses, Input, Subject};
 use crate::{Pass, STEP_LIMIT, predict, structure};
 use clif_loopopt::{Outcome, Remark, Transforms};
 use clif_loopopt_exec::{Call, Data, Job, Machine, catch_panic};
@@ -44,9 +45,11 @@ pub struct Coverage {
 
 /// A function that has passed on the model, and awaits the machine.
 pub struct Pending {
-    /// The original is function 0 and the output function 1. Calls alternate between them.
+    /// The original is function 0, and the output is function 1 if it differs. Each trial has a call
+    /// of the first, then one of the second unless the model has found it wrong.
     pub job: Job,
-    trials: Vec<(Input, Run)>,
+    is_changed: bool,
+    trials: Vec<(Input, Trial)>,
     coverage: Coverage,
 }
 
@@ -83,7 +86,8 @@ pub fn on_model(
     }
     let (func, remarks) =
         optimise(pass, subject, machine).map_err(|panic| Fault::new(Kind::Panic, panic, None))?;
-    if let Some(flaw) = structure::flaw(&subject.func, &func, isa) {
+    let is_changed = func != subject.func;
+    if is_changed && let Some(flaw) = structure::flaw(&subject.func, &func, isa) {
         return Err(Fault::new(Kind::Malformed, flaw, None));
     }
     if effort != Effort::Quick
@@ -97,7 +101,14 @@ pub fn on_model(
         ));
     }
 
-    let output = Model::new(subject, &func, at);
+    let output = is_changed.then(|| Model::new(subject, &func, at).program);
+    let oracle = Oracle::new(
+        &model.program,
+        output.as_ref(),
+        &subject.facts,
+        subject.is_guarded(),
+        STEP_LIMIT,
+    );
     let (mut coverage, mut trials) = (Coverage::default(), Vec::new());
     let applied = || {
         remarks.iter().filter_map(|remark| match remark.outcome {
@@ -111,47 +122,33 @@ pub fn on_model(
         .flat_map(|(transforms, _)| transforms.iter())
         .collect();
     for input in inputs {
-        let original = model.run(&input, Role::Original, STEP_LIMIT, &mut ());
-        let (Some(vouched), Ok(_) | Err(Stop::Trap(_) | Stop::Endless)) =
-            (subject.facts.vouched(&input, at), &original.end)
-        else {
+        let trial = subject.facts.vouched(&input, at).and_then(|vouched| {
+            let (start, name) = (model.start(&input), &place);
+            oracle
+                .judge(&Case {
+                    start,
+                    vouched,
+                    name,
+                })
+                .ok()
+        });
+        // No machine can show that an endless run survives a false `aligned`.
+        let Some(trial) = trial.filter(|it| !(it.is_endless() && it.is_provisional())) else {
             coverage.discarded += 1;
             continue;
         };
-        let fault = |kind, detail| Fault::new(kind, detail, Some(&input));
-        if original.end == Err(Stop::Endless) {
-            let run = output.run(&input, Role::Optimised, original.steps, &mut ());
-            if !matches!(run.end, Err(Stop::Endless | Stop::OutOfSteps)) {
-                return Err(fault(
-                    Kind::Differs,
-                    "it ends, where the original never does".into(),
-                ));
-            }
+        if let Some((kind, detail)) = trial.fault.clone().filter(|_| !trial.is_provisional()) {
+            return Err(Fault::new(kind, detail, Some(&input)));
+        }
+        if trial.is_endless() {
             coverage.endless += 1;
             continue;
         }
-        // Vectors and unrolled copies never take this many more instructions.
-        let run = output.run(
-            &input,
-            Role::Optimised,
-            10 * original.steps + STEP_LIMIT,
-            &mut (),
-        );
-        if let Some(detail) =
-            compare::difference(&original, &(&original).into(), &(&run).into(), true)
-        {
-            return Err(fault(Kind::Differs, detail));
-        }
-        if let Some(detail) = compare::breach(subject, &vouched, &original, &run) {
-            return Err(fault(Kind::Forbidden, detail));
-        }
-        let executed = applied().filter(|&(_, block)| run.visited[block]);
+        let executed = applied().filter(|&(_, block)| trial.visited[block]);
         coverage
             .executed
             .extend(executed.flat_map(|(transforms, _)| transforms.iter()));
-        coverage.compared += 1;
-        coverage.trapped += usize::from(original.end.is_err());
-        trials.push((input, original));
+        trials.push((input, trial));
     }
 
     if effort != Effort::Quick || subject.func.dfg.num_values() <= SMALL {
@@ -160,11 +157,13 @@ pub fn on_model(
             predict::check(&subject.func, model, effort == Effort::Exhaustive, watched)?;
     }
 
-    let calls = trials
-        .iter()
-        .flat_map(|(input, _)| [0, 1].map(|function| call(subject, function, input, at)))
-        .collect();
-    let mut functions = vec![subject.func.clone(), func];
+    let mut calls = Vec::new();
+    for (input, trial) in &trials {
+        calls.push(call(subject, 0, input, at));
+        calls.extend((is_changed && trial.fault.is_none()).then(|| call(subject, 1, input, at)));
+    }
+    let mut functions = vec![subject.func.clone()];
+    functions.extend(is_changed.then_some(func));
     functions.extend((!subject.func.dfg.ext_funcs.is_empty()).then(|| HOST.clone()));
     let table = Some(&subject.facts.table).filter(|table| !table.is_empty());
     let data = table
@@ -180,20 +179,26 @@ pub fn on_model(
             data,
             calls,
         },
+        is_changed,
         trials,
         coverage,
     })
 }
 
 /// The first input, and as many others as fit in [`WATCH_BUDGET`].
-fn within_budget(trials: &[(Input, Run)]) -> impl Iterator<Item = &Input> {
+fn within_budget(trials: &[(Input, Trial)]) -> impl Iterator<Item = &Input> {
     let mut spent = 0;
-    let fitting = trials.iter().filter(move |(_, run)| {
+    let fitting = trials.iter().filter(move |(_, trial)| {
+        let run = &trial.original;
         let fits = spent == 0 || spent + run.steps <= WATCH_BUDGET;
         spent += if fits { run.steps } else { 0 };
         fits
     });
     fitting.map(|(input, _)| input)
+}
+
+fn place(buffer: usize, byte: usize) -> String {
+    format!("{}+{byte}", ["data", "context"][buffer])
 }
 
 fn call(subject: &Subject, function: usize, input: &Input, at: Addresses) -> Call {
@@ -235,38 +240,67 @@ pub fn on_machine(
     outcomes: Outcomes,
     machine: &Machine,
 ) -> Result<Coverage, Box<Fault>> {
-    let source = &job.functions[0];
+    let (source, mut coverage) = (&job.functions[0], pending.coverage.clone());
+    let count = |coverage: &mut Coverage, trial: &Trial| {
+        coverage.compared += 1;
+        coverage.trapped += usize::from(trial.original.end.is_err());
+    };
     let outcomes = match outcomes {
         Ok(outcomes) => outcomes,
         Err(error) => {
             let error = error.lines().take(3).collect::<Vec<_>>().join(" ");
             let mut context = cranelift_codegen::Context::for_function(source.clone());
             if clif_loopopt_exec::compile(&mut context, machine.isa()).is_err() {
-                return Ok(Coverage {
-                    unsupported: Some(error),
-                    ..pending.coverage.clone()
-                });
+                for (_, trial) in &pending.trials {
+                    match trial.is_provisional() {
+                        true => coverage.discarded += 1,
+                        false => count(&mut coverage, trial),
+                    }
+                }
+                coverage.unsupported = Some(error);
+                return Ok(coverage);
             }
             return Err(Fault::new(Kind::Uncompilable, error, None));
         }
     };
-    for ((input, original), pair) in pending.trials.iter().zip(outcomes.chunks(2)) {
-        let [stock, optimised] = [&pair[0], &pair[1]].map(Observed::from);
-        // Cranelift may fold a load into its user, or drop a store that the next overwrites. The
-        // trap then has the other's location. The model has compared the exact one.
-        let with_location = subject::address(source, original.last.0).is_none();
-        if let Some(detail) = compare::difference(original, &original.into(), &stock, false) {
-            return Err(Fault::new(
-                Kind::Stock,
-                format!("compiled without the pass, {detail} on the model"),
-                Some(input),
-            ));
+    let mut outcomes = outcomes.iter();
+    for (input, trial) in &pending.trials {
+        let fault = |kind, detail| Err(Fault::new(kind, detail, Some(input)));
+        let stock = outcomes.next().expect("each call has an outcome");
+        let output = (pending.is_changed && trial.fault.is_none()).then(|| outcomes.next());
+        let (original, expected) = (&trial.original, observe(stock));
+        match compare::difference(original, &original.into(), &expected, false, &place) {
+            Some(_) if trial.is_provisional() => {
+                coverage.discarded += 1;
+                continue;
+            }
+            Some(how) => {
+                return fault(
+                    Kind::Stock,
+                    format!("compiled without the pass, {how} on the model"),
+                );
+            }
+            None => count(&mut coverage, trial),
         }
-        if let Some(detail) = compare::difference(original, &stock, &optimised, with_location) {
-            return Err(Fault::new(Kind::Machine, detail, Some(input)));
+        if let Some((kind, detail)) = trial.fault.clone() {
+            return fault(kind, detail);
+        }
+        let with_location = compare::binds_location(original, &stock.end);
+        if let Some(actual) = output.flatten().map(observe)
+            && let Some(how) =
+                compare::difference(original, &expected, &actual, with_location, &place)
+        {
+            return fault(Kind::Machine, how);
         }
     }
-    Ok(pending.coverage.clone())
+    Ok(coverage)
+}
+
+/// A machine has the context ahead of the data, and the model behind it.
+fn observe(outcome: &clif_loopopt_exec::Outcome) -> Observed<'_> {
+    let mut observed = Observed::from(outcome);
+    observed.buffers.reverse();
+    observed
 }
 
 /// Every check of `subject` on one input, or on none.

@@ -16,13 +16,16 @@ pub enum Kind {
     Uncompilable,
     /// The output returns, traps or leaves memory differently on the model.
     Differs,
+    /// A memory flag of the output is false.
+    Flag,
     /// The outcome is the same, but the output made a forbidden access or call.
     Forbidden,
     /// The output agrees on the model, but not on the machine.
     Machine,
     /// The analysis panicked, or predicted what did not happen.
     Analysis,
-    /// The pass is not involved: the original is invalid, or the model and stock Cranelift disagree.
+    /// The pass is not to blame: the original is invalid, the model and stock Cranelift disagree, or
+    /// the model lacks an instruction.
     Stock,
 }
 

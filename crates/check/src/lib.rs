@@ -27,20 +27,24 @@ mod examine;
 mod fault;
 mod generate;
 mod inputs;
+mod interpreted;
 mod lower;
 mod model;
+mod oracle;
 mod params;
 mod predict;
 mod shrink;
 mod structure;
 mod subject;
 mod tally;
+mod watched;
 
 pub use checker::Checker;
 pub use dice::Dice;
 pub use fault::{Failure, Fault, Kind};
 pub use generate::Family;
 pub use inputs::described::Sample;
+pub use interpreted::{Interpreted, Prediction, interpret};
 pub use params::Params;
 pub use tally::Tally;
 

@@ -181,9 +181,7 @@ fn nan_quieted_by_a_move() {
 
 #[test]
 fn wrong_claim_that_loads_are_constant() {
-    // The model ignores the flag in the output, so it takes Cranelift's own optimiser to show this.
-    // A loop that only data ends would run until the machine's time limit, and no plain one is such.
-    assert_caught_in(Family::Plain, Kind::Machine, "", |c, inst, data| {
+    assert_caught_in(Family::Plain, Kind::Flag, "", |c, inst, data| {
         if let Data::Load {
             opcode: Opcode::Load,
             flags,

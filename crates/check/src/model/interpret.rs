@@ -1,30 +1,35 @@
 //! Runs blocks and instructions.
 
 use super::code::{Code, Step};
-use super::memory::{self, Access, Memory};
+use super::memory::{Access, Memory};
 use super::ops::{self, Refusal, gather, lane, ones, signed};
-use super::{Bits, Observer, Role, Run, Stop, exact, loose, mix};
-use crate::context::HOST;
-use crate::subject::DATA_SIZE;
+use super::{Bits, Observer, Role, Run, Site, Stop, Undefined, exact, loose, mix};
 use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::types::{I8, I8X16, I16, I32, INVALID};
 use cranelift_codegen::ir::{
-    AtomicRmwOp, Block, BlockArg, BlockCall, GlobalValueData, InstructionData, MemFlags, Opcode,
-    Type,
+    AtomicRmwOp, Block, BlockArg, BlockCall, FuncRef, InstructionData, MemFlags, Opcode, Type,
 };
-use std::sync::LazyLock;
 
-static HOST_CODE: LazyLock<Code> = LazyLock::new(|| Code::new(&HOST));
+/// How deeply calls may nest.
+const DEEPEST: usize = 64;
 
-pub struct Interpreter {
+pub struct Interpreter<'a> {
     pub run: Run,
+    pub functions: &'a [Code],
     pub role: Role,
     pub limit: usize,
-    pub data: u64,
-    pub in_host: bool,
+    /// How many calls lie between the function under test and the one that is running.
+    pub depth: usize,
 }
 
-impl Interpreter {
+/// Where a function goes from the end of a block.
+enum Next {
+    /// Along this edge, with the results of a `try_call`.
+    Edge(BlockCall, Vec<Bits>),
+    Return(Vec<Bits>),
+}
+
+impl Interpreter<'_> {
     pub fn function(
         &mut self,
         code: &Code,
@@ -32,13 +37,10 @@ impl Interpreter {
         observer: &mut impl Observer,
     ) -> Result<Vec<Bits>, Stop> {
         let dfg = &code.func.dfg;
-        let mut values = vec![Bits::default(); dfg.num_values() + 2];
-        let mut block = code
-            .func
-            .layout
-            .entry_block()
-            .expect("a subject has a body");
+        let mut values = vec![Bits::default(); code.registers];
+        let mut block = (code.func.layout.entry_block()).ok_or(Stop::UnknownCallee)?;
         let mut snapshot: Option<(Block, u64, Vec<Bits>)> = None;
+        self.run.memory.push_frame(&code.func)?;
         loop {
             for (param, arg) in dfg.block_params(block).iter().zip(args.drain(..)) {
                 values[param.index()] = arg;
@@ -47,100 +49,148 @@ impl Interpreter {
             let (branch, body) = code.blocks[block]
                 .split_last()
                 .expect("a block ends in a terminator");
-            if !self.in_host {
+            self.run.steps += body.len() + 1;
+            if self.depth == 0 {
                 self.run.visited[block] = true;
-                self.run.steps += body.len() + 1;
                 let digest = self.run.memory.digest ^ self.run.memory.slot_digest;
                 match &snapshot {
                     Some((b, d, v)) if (*b, *d) == (block, digest) && *v == values => {
                         return Err(Stop::Endless);
                     }
                     None if self.run.steps > self.limit / 2 => {
-                        snapshot = Some((block, digest, values.clone()))
+                        snapshot = Some((block, digest, values.clone()));
+                        observer.cycle();
                     }
-                    _ if self.run.steps > self.limit => return Err(Stop::OutOfSteps),
                     _ => {}
                 }
             }
+            if self.run.steps > self.limit {
+                return Err(Stop::OutOfSteps);
+            }
             for step in body {
-                if let Err(stop) = self.step(code, step, &mut values, observer) {
-                    self.stopped_at(step);
+                if step.is_early {
+                    self.early_step(code, step, &mut values)?;
+                } else if let Err(stop) = self.step(code, step, &mut values, observer) {
                     if matches!(stop, Stop::Trap(_)) {
                         observer.trap(step.inst, &values);
                     }
-                    return Err(stop);
+                    return Err(self.stop_at(code, step, stop));
+                } else {
+                    observer.execute(step.inst, &values);
                 }
-                observer.execute(step.inst, &values);
             }
-            self.stopped_at(branch);
-            let mut answer = Bits::default();
-            let edge: BlockCall = match branch.data {
-                InstructionData::Jump { destination, .. } => destination,
-                InstructionData::Brif { blocks, arg, .. } => {
-                    blocks[usize::from(self.defined(values[arg.index()])? == 0)]
+            let (edge, answers) = match self.terminator(code, branch, &values) {
+                Ok(Next::Edge(edge, answers)) => (edge, answers),
+                Ok(Next::Return(results)) => {
+                    self.run.memory.pop_frame();
+                    return Ok(results);
                 }
-                InstructionData::BranchTable { table, arg, .. } => {
-                    let (table, index) =
-                        (&dfg.jump_tables[table], self.defined(values[arg.index()])?);
-                    table
-                        .as_slice()
-                        .get(index as usize)
-                        .copied()
-                        .unwrap_or(table.default_block())
-                }
-                InstructionData::TryCall { exception, .. } => {
-                    answer = self.call(branch, &values)?;
-                    *dfg.exception_tables[exception].normal_return()
-                }
-                InstructionData::Trap { code, .. } => return Err(Stop::Trap(code)),
-                InstructionData::MultiAry {
-                    opcode: Opcode::Return,
-                    ..
-                } => {
-                    return Ok(dfg
-                        .inst_args(branch.inst)
-                        .iter()
-                        .map(|value| values[value.index()])
-                        .collect());
-                }
-                other => return Err(Stop::Unknown(other.opcode())),
+                Err(stop) => return Err(self.stop_at(code, branch, stop)),
             };
             let next = edge.block(&dfg.value_lists);
             observer.branch(block, next, &values);
             block = next;
             args.extend(edge.args(&dfg.value_lists).map(|arg| match arg {
                 BlockArg::Value(value) => values[value.index()],
-                _ => answer,
+                BlockArg::TryCallRet(n) => answers[n as usize],
+                BlockArg::TryCallExn(_) => unreachable!("nothing throws"),
             }));
         }
     }
 
-    fn stopped_at(&mut self, step: &Step) {
-        if !self.in_host {
-            self.run.last.0 = step.inst;
-        }
+    #[inline]
+    fn terminator(&mut self, code: &Code, step: &Step, values: &[Bits]) -> Result<Next, Stop> {
+        let dfg = &code.func.dfg;
+        let edge = match step.data {
+            InstructionData::Jump { destination, .. } => destination,
+            InstructionData::Brif { blocks, arg, .. } => {
+                blocks[usize::from(self.defined(values[arg.index()])? == 0)]
+            }
+            InstructionData::BranchTable { table, arg, .. } => {
+                let (table, index) = (&dfg.jump_tables[table], self.defined(values[arg.index()])?);
+                let entry = table.as_slice().get(index as usize);
+                entry.copied().unwrap_or(table.default_block())
+            }
+            InstructionData::TryCall {
+                func_ref,
+                exception,
+                ..
+            } => {
+                let edge = *dfg.exception_tables[exception].normal_return();
+                return Ok(Next::Edge(edge, self.call(code, step, func_ref, values)?));
+            }
+            InstructionData::Trap { code, .. } => return Err(Stop::Trap(code)),
+            InstructionData::MultiAry {
+                opcode: Opcode::Return,
+                ..
+            } => return Ok(Next::Return(operands(code, step, values))),
+            other => return Err(Stop::Unknown(other.opcode())),
+        };
+        Ok(Next::Edge(edge, Vec::new()))
+    }
+
+    /// Notes where the run stopped, unless that was in a callee.
+    #[cold]
+    fn stop_at(&mut self, code: &Code, step: &Step, stop: Stop) -> Stop {
+        self.run.site.get_or_insert(Site {
+            inst: step.inst,
+            opcode: step.data.opcode(),
+            srcloc: code.func.srcloc(step.inst),
+        });
+        stop
     }
 
     /// The value, which decides something. Only the original has to keep loose bits out of that.
     fn defined(&self, bits: Bits) -> Result<u128, Stop> {
         match bits.loose != 0 && self.role == Role::Original {
-            true => Err(Stop::Undefined("a use of unspecified bits")),
+            true => Err(Stop::Undefined(Undefined::UnspecifiedBits)),
             false => Ok(bits.value),
         }
     }
 
-    fn call(&mut self, step: &Step, values: &[Bits]) -> Result<Bits, Stop> {
-        let args: Vec<_> = step.args[..2]
-            .iter()
-            .map(|&arg| values[arg as usize])
-            .collect();
-        self.run
-            .barriers
-            .push(mix(self.run.memory.digest, self.defined(args[1])? as u64));
-        self.in_host = true;
-        let results = self.function(&HOST_CODE, args, &mut ());
-        self.in_host = false;
-        Ok(results?[0])
+    fn call(
+        &mut self,
+        code: &Code,
+        step: &Step,
+        callee: FuncRef,
+        values: &[Bits],
+    ) -> Result<Vec<Bits>, Stop> {
+        let index = code.callees[callee].filter(|_| self.depth < DEEPEST);
+        let (index, args) = (
+            index.ok_or(Stop::UnknownCallee)?,
+            operands(code, step, values),
+        );
+        let (dfg, target) = (&code.func.dfg, &self.functions[index]);
+        if dfg.signatures[dfg.ext_funcs[callee].signature] != target.func.signature {
+            return Err(Stop::UnknownCallee);
+        }
+        let mut hash = mix(self.run.memory.digest, index as u64);
+        for &arg in &args {
+            let arg = self.defined(arg)?;
+            hash = mix(mix(hash, arg as u64), (arg >> 64) as u64);
+        }
+        self.run.barriers.push(hash);
+        self.depth += 1;
+        let results = self.function(target, args, &mut ());
+        self.depth -= 1;
+        results
+    }
+
+    #[inline(never)]
+    fn early_step(&mut self, code: &Code, step: &Step, values: &mut [Bits]) -> Result<(), Stop> {
+        use Undefined::*;
+        if self.role == Role::Probe {
+            return Ok(());
+        }
+        let stop = match self.step(code, step, values, &mut ()) {
+            Ok(()) => return Ok(()),
+            Err(Stop::Trap(_))
+            | Err(Stop::Undefined(FalseNotrap | FalseNeverFaults | OutsideSlot | ForeignMemory)) => {
+                Stop::Undefined(FalseCanMove)
+            }
+            Err(other) => other,
+        };
+        Err(self.stop_at(code, step, stop))
     }
 
     #[inline]
@@ -154,6 +204,9 @@ impl Interpreter {
         use InstructionData as Data;
         let Step { data, from, to, .. } = *step;
         let (dfg, opcode) = (&code.func.dfg, data.opcode());
+        if step.is_exotic {
+            return Err(Stop::Unknown(opcode));
+        }
         let operands = step.args.map(|arg| values[arg as usize]);
         let args @ [a, b, _] = operands.map(|bits| bits.value);
         let bytes = |constant: &[u8]| {
@@ -171,17 +224,13 @@ impl Interpreter {
             } => bytes(dfg.constants.get(constant_handle).as_slice()),
             Data::StackAddr {
                 stack_slot, offset, ..
-            } => Memory::slot_address(stack_slot)
+            } => Memory::slot_address(self.depth, stack_slot)
                 .wrapping_add_signed(offset.into())
                 .into(),
-            Data::UnaryGlobalValue { global_value, .. } => {
-                match code.func.global_values[global_value] {
-                    GlobalValueData::Symbol { offset, .. } => {
-                        memory::TABLE.wrapping_add_signed(offset.bits()).into()
-                    }
-                    _ => return Err(Stop::Unknown(opcode)),
-                }
-            }
+            Data::UnaryGlobalValue {
+                opcode: Opcode::SymbolValue,
+                global_value,
+            } => (code.symbols[global_value].ok_or(Stop::Unknown(opcode))?).into(),
             Data::IntCompare { cond, .. } => {
                 ops::compare(from, a, b, |a, b, bits| ops::icmp(cond, a, b, bits))
             }
@@ -254,8 +303,11 @@ impl Interpreter {
                 let traps = (self.defined(operands[0])? == 0) == (opcode == Opcode::Trapz);
                 return if traps { Err(Stop::Trap(code)) } else { Ok(()) };
             }
-            Data::Call { .. } => {
-                values[step.results[0] as usize] = self.call(step, values)?;
+            Data::Call { func_ref, .. } => {
+                let answers = self.call(code, step, func_ref, values)?;
+                for (result, answer) in dfg.inst_results(step.inst).iter().zip(answers) {
+                    values[result.index()] = answer;
+                }
                 return Ok(());
             }
             Data::NullAry {
@@ -275,7 +327,7 @@ impl Interpreter {
                 self.run.barriers.push(self.run.memory.digest);
                 let access = self.access(code, step, operands[0], 0, flags, to.bits(), observer)?;
                 let (old, _) = self.run.memory.load(access)?;
-                self.run.memory.store(access, old + b, 0)?;
+                self.run.memory.store(access, old.wrapping_add(b), 0)?;
                 old
             }
             Data::IntAddTrap { code, .. } => match ops::overflowing(opcode, a, b, to.bits()) {
@@ -287,7 +339,7 @@ impl Interpreter {
                     return Err(Stop::Trap(code));
                 }
             },
-            _ if dfg.inst_results(step.inst).len() == 2 => {
+            _ if step.has_two_results => {
                 let halves = (opcode == Opcode::Isplit)
                     .then(|| (lane(a, to.bits(), 0), lane(a, to.bits(), 1)));
                 let flagged = || {
@@ -319,7 +371,7 @@ impl Interpreter {
                 operands.map(|bits| bits.loose),
                 value,
             )
-            .ok_or(Stop::Undefined("a use of unspecified bits"))?,
+            .ok_or(Stop::Undefined(Undefined::UnspecifiedBits))?,
             _ => 0,
         };
         values[step.results[0] as usize] = Bits { value, loose };
@@ -345,20 +397,28 @@ impl Interpreter {
             bits as usize / 8,
         );
         observer.access(step.inst, address, size);
-        if address.wrapping_sub(self.data) < DATA_SIZE as u64 {
-            self.run.accesses = mix(
-                self.run.accesses,
-                address << 8 | (size as u64) << 1 | u64::from(step.to == INVALID),
-            );
+        let flags = code.func.dfg.mem_flags[flags];
+        if flags.aligned()
+            && !Memory::is_aligned(&code.func, address, size)
+            && self.depth == 0
+            && !self.run.misaligned.contains(&step.inst)
+        {
+            self.run.misaligned.push(step.inst);
         }
         Ok(Access {
             address,
             size,
-            flags: code.func.dfg.mem_flags[flags],
+            flags,
             guarded: step.guarded,
-            by_host: self.in_host,
+            never_faults: step.never_faults,
+            by_callee: self.depth > 0,
         })
     }
+}
+
+fn operands(code: &Code, step: &Step, values: &[Bits]) -> Vec<Bits> {
+    let args = code.func.dfg.inst_args(step.inst).iter();
+    args.map(|value| values[value.index()]).collect()
 }
 
 /// The lane in memory of an extending load or a narrowing store, and whether it is signed.

@@ -1,9 +1,8 @@
 //! The model's memory, which remembers how each byte was used.
 
-use super::{Role, Stop};
-use crate::context;
-use crate::subject::{Addresses, DATA_SIZE, Input, Subject};
-use cranelift_codegen::ir::{Function, MemFlagsData, StackSlot};
+use super::{Role, Start, Stop, Undefined};
+use clif_loopopt_exec::Data;
+use cranelift_codegen::ir::{Function, MemFlagsData, Opcode, StackSlot};
 use std::ops::Range;
 
 pub const LOADED: u8 = 1;
@@ -14,18 +13,23 @@ const CONSTANT: u8 = 4;
 pub const UNGUARDED: u8 = 8;
 /// Accessed through more than one alias region.
 const MIXED: u8 = 16;
+const STORED_IN_REGION: u8 = 32;
+const LOADED_WITHOUT_REGION: u8 = 64;
 
-/// Where the model keeps the table and the stack slots: far from anything that a machine maps.
-pub const TABLE: u64 = 0x10 << 56;
+/// Where the model keeps read-only data and stack slots: far from anything that a machine maps.
+/// Bits 48 to 55 of a slot's address are the depth of its call, and bits 32 to 47 its number.
+const READ_ONLY: u64 = 0x10 << 56;
 const SLOTS: u64 = 0x11 << 56;
+/// Each lies in the middle of its 4 GiB, so that a stray address still says which was meant.
+const MIDDLE: u64 = 1 << 31;
 
-/// How far around the data buffer a machine is sure to fault.
+/// The most bytes of stack slots in one function.
+const LARGEST_FRAME: u64 = 1 << 20;
+
+/// How far around a buffer a machine is sure to fault.
 const MOAT: u64 = 8 << 30;
 
-pub const DATA: Range<usize> = 0..DATA_SIZE;
-pub const CONTEXT: Range<usize> = DATA_SIZE..DATA_SIZE + context::SIZE;
-
-/// The data buffer, the context, the table and the stack slots, end to end.
+/// The buffers, the read-only data and the stack slots, end to end.
 #[derive(Clone)]
 pub struct Memory {
     pub bytes: Vec<u8>,
@@ -33,17 +37,22 @@ pub struct Memory {
     pub loose: Vec<u8>,
     /// `LOADED`, `STORED` and the rest, for each byte.
     pub usage: Vec<u8>,
-    /// One more than the alias region of the last access; 0 before the first.
-    regions: Vec<u8>,
-    /// A hash of how the two buffers differ from their first contents.
+    /// One more than the alias region of the last access that had one; 0 before the first.
+    regions: Vec<u16>,
+    /// A hash of how the buffers differ from their first contents.
     pub digest: u64,
     /// The same for the stack slots.
     pub slot_digest: u64,
-    at: Addresses,
-    table: Range<usize>,
-    slots: Vec<Range<usize>>,
+    /// Whether a load without an alias region and a store with one have shared a byte. Cranelift does
+    /// not order those two.
+    pub has_unordered_load: bool,
+    /// The address of each buffer, and its part of `bytes`.
+    pub buffers: Vec<(u64, Range<usize>)>,
+    read_only: Vec<Range<usize>>,
+    /// The stack slots of each call that is running.
+    frames: Vec<Vec<Range<usize>>>,
+    page_size: usize,
     role: Role,
-    never_faults: bool,
 }
 
 /// One load or store.
@@ -53,158 +62,202 @@ pub struct Access {
     pub size: usize,
     pub flags: MemFlagsData,
     pub guarded: bool,
-    /// The host's accesses are ordered by the call, whatever their region.
-    pub by_host: bool,
+    pub never_faults: bool,
+    /// A callee's regions and `readonly` flags say nothing about its caller's accesses.
+    pub by_callee: bool,
 }
 
 impl Memory {
-    pub fn new(
-        subject: &Subject,
-        func: &Function,
-        input: &Input,
-        at: Addresses,
-        role: Role,
-    ) -> Memory {
-        let mut bytes = [&input.data[..], &input.context, &subject.facts.table].concat();
-        let table = CONTEXT.end..bytes.len();
-        let mut loose = vec![0; bytes.len()];
-        let mut slots = Vec::new();
-        for slot in func.sized_stack_slots.values() {
-            slots.push(bytes.len()..bytes.len() + slot.size as usize);
-            bytes.resize(bytes.len() + slot.size as usize, 0xa5);
-        }
-        loose.resize(bytes.len(), 0xff);
-        let (usage, regions) = (vec![0; bytes.len()], vec![0; bytes.len()]);
+    pub fn new(start: &Start, data: &[Data], role: Role) -> Memory {
+        let buffers = start.buffers.iter().map(|buffer| buffer.bytes);
+        let parts: Vec<_> = buffers.chain(data.iter().map(|it| &it.bytes[..])).collect();
+        let mut end = 0;
+        let mut ranges = parts.iter().map(|part| {
+            end += part.len();
+            end - part.len()..end
+        });
+        let addresses = start.buffers.iter().map(|buffer| buffer.address);
+        let (buffers, read_only) = (addresses.zip(&mut ranges).collect(), ranges.collect());
         Memory {
-            bytes,
-            loose,
-            usage,
-            regions,
+            bytes: parts.concat(),
+            loose: vec![0; end],
+            usage: vec![0; end],
+            regions: vec![0; end],
             digest: 0,
             slot_digest: 0,
-            at,
-            table,
-            slots,
+            has_unordered_load: false,
+            buffers,
+            read_only,
+            frames: Vec::new(),
+            page_size: start.page_size,
             role,
-            never_faults: subject.facts.never_faults,
         }
     }
 
-    pub fn slot_address(slot: StackSlot) -> u64 {
-        SLOTS + (u64::from(slot.as_u32()) << 32)
+    pub fn data_address(index: usize) -> u64 {
+        READ_ONLY + ((index as u64) << 32) + MIDDLE
     }
 
-    /// The part of `bytes` that holds the object around `address`, and the offset in it.
-    fn object(&self, address: u64) -> Option<(Range<usize>, u64)> {
-        let within = |start: u64, range: &Range<usize>| {
-            let offset = address.wrapping_sub(start);
-            (offset < range.len() as u64).then(|| (range.clone(), offset))
-        };
-        (within(self.at.data, &DATA).or_else(|| within(self.at.context, &CONTEXT)))
-            .or_else(|| within(TABLE, &self.table))
-            .or_else(|| {
-                within(
-                    address & !0xffff_ffff,
-                    self.slots
-                        .get((address.checked_sub(SLOTS)? >> 32) as usize)?,
-                )
-            })
+    pub fn slot_address(depth: usize, slot: StackSlot) -> u64 {
+        SLOTS + ((depth as u64) << 48) + (u64::from(slot.as_u32()) << 32) + MIDDLE
+    }
+
+    /// The depth of the call and the number of the slot, if `address` is in a stack slot or near one.
+    fn slot_near(address: u64) -> Option<(usize, u32)> {
+        let (depth, slot) = ((address >> 48) as u8, (address >> 32) as u16);
+        (address >> 56 == SLOTS >> 56).then_some((depth.into(), slot.into()))
+    }
+
+    /// Whether `address` is a multiple of `size` wherever a machine may put the slots of `func`.
+    /// Cranelift aligns every slot to a word at least.
+    pub fn is_aligned(func: &Function, address: u64, size: usize) -> bool {
+        let slot = Memory::slot_near(address)
+            .and_then(|(_, slot)| func.sized_stack_slots.get(StackSlot::from_u32(slot)));
+        address.is_multiple_of(size as u64)
+            && slot.is_none_or(|slot| size.ilog2() <= slot.align_shift.max(3).into())
+    }
+
+    /// Makes the stack slots of a call of `func`.
+    pub fn push_frame(&mut self, func: &Function) -> Result<(), Stop> {
+        let sizes = || func.sized_stack_slots.values().map(|slot| slot.size);
+        if sizes().map(u64::from).sum::<u64>() > LARGEST_FRAME || sizes().len() > 1 << 16 {
+            return Err(Stop::Unknown(Opcode::StackAddr));
+        }
+        let mut end = self.bytes.len();
+        let slots = sizes().map(|size| {
+            end += size as usize;
+            end - size as usize..end
+        });
+        self.frames.push(slots.collect());
+        self.resize(end);
+        Ok(())
+    }
+
+    pub fn pop_frame(&mut self) {
+        if let Some(first) = self.frames.pop().expect("a call is running").first() {
+            self.resize(first.start);
+        }
+    }
+
+    fn resize(&mut self, length: usize) {
+        self.bytes.resize(length, 0xa5);
+        self.loose.resize(length, 0xff);
+        self.usage.resize(length, 0);
+        self.regions.resize(length, 0);
+    }
+
+    /// The stack slot or read-only data around `address`, as a part of `bytes`, and whether it can be
+    /// written.
+    fn private_object(&self, address: u64) -> Option<(&Range<usize>, bool)> {
+        match Memory::slot_near(address) {
+            Some((depth, slot)) => Some((self.frames.get(depth)?.get(slot as usize)?, true)),
+            None => {
+                let index = address.checked_sub(READ_ONLY)? >> 32;
+                Some((self.read_only.get(index as usize)?, false))
+            }
+        }
     }
 
     /// The bytes of `access`. A load of the optimised function may get fewer than it asks for: it
-    /// may run past a slot or the table to the end of an aligned block.
-    fn locate(&mut self, access: Access, stores: bool) -> Result<Range<usize>, Stop> {
-        let Access {
-            address,
-            size,
-            flags,
-            ..
-        } = access;
-        let object = self.object(address);
-        if let Some((range, offset)) = &object {
-            let start = range.start + *offset as usize;
-            let spare = if self.role == Role::Optimised && !stores {
-                range.len().next_multiple_of(16) - range.len()
-            } else {
-                0
-            };
-            if stores && *range == self.table {
-                return Err(Stop::Undefined("a store to read-only data"));
-            }
-            if flags.aligned() && address % size as u64 != 0 && self.role != Role::Probe {
-                return Err(Stop::Undefined("a misaligned `aligned` access"));
-            }
-            if start + size <= range.end + spare {
-                return Ok(start..range.end.min(start + size));
+    /// may run past a slot or read-only data to the end of an aligned block.
+    #[inline]
+    fn locate(&mut self, access: &Access, stores: bool) -> Result<Range<usize>, Stop> {
+        let Access { address, size, .. } = *access;
+        for (base, range) in &self.buffers {
+            let offset = address.wrapping_sub(*base) as usize;
+            if offset < range.len() && offset + size <= range.len() {
+                return Ok(range.start + offset..range.start + offset + size);
             }
         }
-        let offset = address.wrapping_sub(self.at.data);
+        let offset = (address as u32).wrapping_sub(MIDDLE as u32) as usize;
+        if let Some((range, is_writable)) = self.private_object(address)
+            && offset < range.len()
+        {
+            if stores && !is_writable {
+                return Err(fault(access));
+            }
+            let room = match self.role == Role::Optimised && !stores {
+                true => range.len().next_multiple_of(16),
+                false => range.len(),
+            };
+            if offset + size <= room {
+                return Ok(range.start + offset..range.end.min(range.start + offset + size));
+            }
+        }
+        self.stray(access, stores)
+    }
+
+    /// What comes of an access that lies in no object.
+    #[cold]
+    fn stray(&mut self, access: &Access, stores: bool) -> Result<Range<usize>, Stop> {
+        let Access { address, size, .. } = *access;
         if self.role == Role::Probe && address >= 1 << 16 {
-            let start = (offset % DATA_SIZE as u64).min((DATA_SIZE - size) as u64) as usize;
+            let (base, first) = &self.buffers[0];
+            let start =
+                (address.wrapping_sub(*base) as usize % first.len()).min(first.len() - size);
             return Ok(start..start + size);
         }
-        let mapped = DATA_SIZE.next_multiple_of(self.at.page_size) as u64;
-        let is_beyond = offset < MOAT && offset + size as u64 > mapped;
-        let faults = address < 4096 || is_beyond || (1..MOAT).contains(&offset.wrapping_neg());
-        match flags.trap_code() {
-            Some(code) if faults && !self.never_faults => {
-                // Some processors write the accessible part of a store that faults.
-                let touched = (0..size as u64)
-                    .map(|n| offset.wrapping_add(n))
-                    .filter(|&n| stores && n < DATA_SIZE as u64);
-                touched.for_each(|n| self.loose[n as usize] = 0xff);
-                Err(Stop::Trap(code))
+        if Memory::slot_near(address).is_some() {
+            return Err(Stop::Undefined(Undefined::OutsideSlot));
+        }
+        let mut faults = address < 4096;
+        for (base, range) in &self.buffers {
+            let offset = address.wrapping_sub(*base);
+            let mapped = range.len().next_multiple_of(self.page_size) as u64;
+            faults |= offset < MOAT && offset + size as u64 > mapped;
+            faults |= (1..MOAT).contains(&offset.wrapping_neg());
+            // Some processors write the accessible part of a store that faults.
+            let touched = (0..size as u64).map(|n| offset.wrapping_add(n) as usize);
+            for n in touched.filter(|&n| stores && n < range.len()) {
+                self.loose[range.start + n] = 0xff;
             }
-            Some(_) => Err(Stop::Undefined(
-                "an access to memory that is not the program's",
-            )),
-            None => Err(Stop::Undefined("a `notrap` access to inaccessible memory")),
+        }
+        match faults || access.flags.notrap() {
+            true => Err(fault(access)),
+            false => Err(Stop::Undefined(Undefined::ForeignMemory)),
         }
     }
 
     /// Records a use of `bytes`, and refuses it if it shows a flag to be false.
-    fn mark(&mut self, bytes: Range<usize>, access: Access, mut usage: u8) -> Result<(), Stop> {
-        if access.flags.readonly() {
-            usage |= CONSTANT;
+    #[inline]
+    fn mark(&mut self, bytes: Range<usize>, access: &Access, mut usage: u8) -> Result<(), Stop> {
+        let region = access.flags.alias_region().filter(|_| !access.by_callee);
+        if !access.by_callee {
+            usage |= match (usage, region) {
+                (STORED, Some(_)) => STORED_IN_REGION,
+                (LOADED, None) => LOADED_WITHOUT_REGION,
+                _ => 0,
+            };
+            usage |= if access.flags.readonly() { CONSTANT } else { 0 };
+            usage |= if access.guarded { 0 } else { UNGUARDED };
         }
-        if !access.guarded && !access.by_host {
-            usage |= UNGUARDED;
-        }
-        let region = access
-            .flags
-            .alias_region()
-            .map_or(u8::MAX, |region| region.as_u32() as u8 + 1);
-        let (mut is_written_constant, mut is_written_mix) = (false, false);
-        for (seen, last) in self.usage[bytes.clone()]
-            .iter_mut()
-            .zip(&mut self.regions[bytes])
-        {
+        let region = region.map_or(0, |region| region.as_u32() as u16 + 1);
+        let regions = &mut self.regions[bytes.clone()];
+        for (seen, last) in self.usage[bytes].iter_mut().zip(regions) {
+            let before = *seen;
             *seen |= usage;
-            if !access.by_host {
-                *seen |= if *last != 0 && *last != region {
-                    MIXED
-                } else {
-                    0
-                };
+            if region != 0 && *last != region {
+                *seen |= if *last != 0 { MIXED } else { 0 };
                 *last = region;
             }
-            is_written_constant |= *seen & (STORED | CONSTANT) == STORED | CONSTANT;
-            is_written_mix |= *seen & (STORED | MIXED) == STORED | MIXED;
-        }
-        // The optimised function may read ahead into any byte, as long as it ignores the value.
-        match self.role {
-            Role::Original if is_written_constant => {
-                Err(Stop::Undefined("a store to `readonly` memory"))
+            if *seen == before || self.role == Role::Probe {
+                continue;
             }
-            Role::Original if is_written_mix => Err(Stop::Undefined("alias regions that overlap")),
-            _ => Ok(()),
+            let has = |both| *seen & both == both;
+            self.has_unordered_load |= has(STORED_IN_REGION | LOADED_WITHOUT_REGION);
+            if has(STORED | CONSTANT) {
+                return Err(Stop::Undefined(Undefined::FalseReadonly));
+            } else if has(STORED_IN_REGION | MIXED) {
+                return Err(Stop::Undefined(Undefined::FalseRegion));
+            }
         }
+        Ok(())
     }
 
     /// The value and its loose bits.
     pub fn load(&mut self, access: Access) -> Result<(u128, u128), Stop> {
-        let bytes = self.locate(access, false)?;
-        self.mark(bytes.clone(), access, LOADED)?;
+        let bytes = self.locate(&access, false)?;
+        self.mark(bytes.clone(), &access, LOADED)?;
         let read = |from: &[u8]| {
             from[bytes.clone()]
                 .iter()
@@ -214,21 +267,29 @@ impl Memory {
     }
 
     pub fn store(&mut self, access: Access, value: u128, loose: u128) -> Result<(), Stop> {
-        let bytes = self.locate(access, true)?;
-        self.mark(bytes.clone(), access, STORED)?;
+        let bytes = self.locate(&access, true)?;
+        self.mark(bytes.clone(), &access, STORED)?;
+        let digest = match Memory::slot_near(access.address) {
+            Some(_) => &mut self.slot_digest,
+            None => &mut self.digest,
+        };
         for (n, (byte, loose)) in
             bytes.zip(value.to_le_bytes().into_iter().zip(loose.to_le_bytes()))
         {
             let change = super::mix(0, n as u64)
                 .wrapping_mul(u64::from(byte).wrapping_sub(self.bytes[n].into()));
-            let digest = if n < CONTEXT.end {
-                &mut self.digest
-            } else {
-                &mut self.slot_digest
-            };
             *digest = digest.wrapping_add(change);
             (self.bytes[n], self.loose[n]) = (byte, loose);
         }
         Ok(())
+    }
+}
+
+/// What comes of an access that faults.
+fn fault(access: &Access) -> Stop {
+    match access.flags.trap_code() {
+        None => Stop::Undefined(Undefined::FalseNotrap),
+        Some(_) if access.never_faults => Stop::Undefined(Undefined::FalseNeverFaults),
+        Some(code) => Stop::Trap(code),
     }
 }

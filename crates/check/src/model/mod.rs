@@ -1,19 +1,23 @@
-//! An interpreter of CLIF that sees what native execution cannot: whether an input keeps the
-//! function's flags truthful, which bits are unspecified, which bytes are touched, which blocks run.
+//! An interpreter of CLIF that sees what native execution cannot: whether a function's flags are
+//! true, which bits are unspecified, which bytes are touched, which blocks run.
 
 mod code;
+mod generated;
 mod interpret;
 mod loose;
 pub mod memory;
+mod midend;
+mod movable;
 pub mod ops;
+mod program;
 
-use crate::subject::{Addresses, Input, Subject};
-use code::Code;
-use cranelift_codegen::entity::{EntityRef, SecondaryMap};
-use cranelift_codegen::ir::{Block, Function, Inst, Opcode, SourceLoc, TrapCode};
-use interpret::Interpreter;
+pub use generated::Model;
+pub use program::{Buffer, Program, Start};
+
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{Block, Inst, Opcode, SourceLoc, TrapCode};
 use memory::Memory;
-use ops::ones;
+use std::fmt;
 
 /// Why a function is being run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,12 +35,53 @@ pub enum Role {
 pub enum Stop {
     Trap(TrapCode),
     /// It did this, which has no meaning.
-    Undefined(&'static str),
+    Undefined(Undefined),
     /// The model does not know this instruction.
     Unknown(Opcode),
+    /// It called a function that the program does not hold, or nested its calls too deeply.
+    UnknownCallee,
     OutOfSteps,
     /// It came back to a state that it had been in.
     Endless,
+}
+
+/// What has no meaning.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Undefined {
+    FalseNotrap,
+    FalseReadonly,
+    FalseCanMove,
+    FalseRegion,
+    FalseNeverFaults,
+    OutsideSlot,
+    /// An access that may trap, to memory of which the model knows nothing.
+    ForeignMemory,
+    UnspecifiedBits,
+}
+
+impl Undefined {
+    pub fn is_false_flag(self) -> bool {
+        use Undefined::*;
+        matches!(
+            self,
+            FalseNotrap | FalseReadonly | FalseCanMove | FalseRegion
+        )
+    }
+}
+
+impl fmt::Display for Undefined {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Undefined::FalseNotrap => "a `notrap` access that faults",
+            Undefined::FalseReadonly => "a `readonly` load of a byte that is written",
+            Undefined::FalseCanMove => "a `can_move` load that faults where its address is known",
+            Undefined::FalseRegion => "alias regions that overlap",
+            Undefined::FalseNeverFaults => "a `never-faults` access that faults",
+            Undefined::OutsideSlot => "an access outside a stack slot",
+            Undefined::ForeignMemory => "an access to memory that is not the program's",
+            Undefined::UnspecifiedBits => "a use of unspecified bits",
+        })
+    }
 }
 
 /// A value and its unspecified bits.
@@ -46,22 +91,31 @@ pub struct Bits {
     pub loose: u128,
 }
 
+/// An instruction at which a run stopped.
+#[derive(Clone, Copy, Debug)]
+pub struct Site {
+    pub inst: Inst,
+    pub opcode: Opcode,
+    pub srcloc: SourceLoc,
+}
+
 /// What a run did.
 #[derive(Clone)]
 pub struct Run {
     pub end: Result<Vec<Bits>, Stop>,
-    /// The last instruction of the function itself that ran, and its source location.
-    pub last: (Inst, SourceLoc),
+    /// Where it stopped, which may be in a callee. There is none if it returned or ran out of steps.
+    pub site: Option<Site>,
     pub memory: Memory,
     /// For each call, fence, sequence point and atomic, a hash of its arguments and of memory.
     pub barriers: Vec<u64>,
-    /// A hash of the sequence of accesses to the data buffer.
-    pub accesses: u64,
+    /// The function's `aligned` accesses that were not. They do not stop a run, because Wasmtime
+    /// makes such accesses and most machine code survives them.
+    pub misaligned: Vec<Inst>,
     pub steps: usize,
     pub visited: SecondaryMap<Block, bool>,
 }
 
-/// Looks on while a function runs. `values` is indexed by value number.
+/// Looks on while a function runs, but not its callees. `values` is indexed by value number.
 pub trait Observer {
     /// `block` has got its arguments.
     fn enter(&mut self, _block: Block, _values: &[Bits]) {}
@@ -73,68 +127,17 @@ pub trait Observer {
     fn branch(&mut self, _from: Block, _to: Block, _values: &[Bits]) {}
     /// `inst` is about to access `size` bytes.
     fn access(&mut self, _inst: Inst, _address: u64, _size: usize) {}
+    /// If the run ends in [`Stop::Endless`], then what follows repeats for ever.
+    fn cycle(&mut self) {}
 }
 
 impl Observer for () {}
-
-/// A function made ready to run many times.
-pub struct Model<'a> {
-    subject: &'a Subject,
-    code: Code,
-    at: Addresses,
-}
 
 fn mix(hash: u64, word: u64) -> u64 {
     let x = (hash.rotate_left(23) ^ word)
         .wrapping_add(1)
         .wrapping_mul(0x9e37_79b9_7f4a_7c15);
     (x ^ x >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) | 1
-}
-
-impl<'a> Model<'a> {
-    /// The model of `func`, which is `subject`'s function or what the pass made of it.
-    pub fn new(subject: &'a Subject, func: &Function, at: Addresses) -> Model<'a> {
-        Model {
-            subject,
-            code: Code::new(func),
-            at,
-        }
-    }
-
-    /// Runs for about `limit` instructions at most.
-    pub fn run(
-        &self,
-        input: &Input,
-        role: Role,
-        limit: usize,
-        observer: &mut impl Observer,
-    ) -> Run {
-        let func = &self.code.func;
-        let run = Run {
-            end: Ok(Vec::new()),
-            last: (Inst::new(0), SourceLoc::default()),
-            memory: Memory::new(self.subject, func, input, self.at, role),
-            barriers: Vec::new(),
-            accesses: 0,
-            steps: 0,
-            visited: SecondaryMap::new(),
-        };
-        let args = [self.at.context]
-            .into_iter()
-            .chain(input.args.iter().copied())
-            .zip(&func.signature.params);
-        let args = args.map(|(arg, param)| exact(u128::from(arg) & ones(param.value_type.bits())));
-        let mut machine = Interpreter {
-            run,
-            role,
-            limit,
-            data: self.at.data,
-            in_host: false,
-        };
-        machine.run.end = machine.function(&self.code, args.collect(), observer);
-        machine.run.last.1 = func.srcloc(machine.run.last.0);
-        machine.run
-    }
 }
 
 fn exact(value: u128) -> Bits {

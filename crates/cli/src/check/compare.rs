@@ -1,11 +1,12 @@
 //! Runs one function with and without the pass on generated inputs, up to the first difference.
 
 use super::slots::{OVERRUN, add_margins};
+use super::tally::Tally;
 use crate::args::Check;
 use anyhow::{Context, Result, ensure};
-use clif_loopopt_check::{Params, Sample};
+use clif_loopopt::Embedder;
+use clif_loopopt_check::{Interpreted, Params, Prediction, Sample, interpret};
 use clif_loopopt_exec::{End, Job, Machine, Outcome};
-use std::fmt;
 use std::time::Duration;
 
 /// Inputs run in batches, which end at this many inputs or bytes of buffers.
@@ -16,54 +17,31 @@ const BATCH_BYTES: usize = 32 << 20;
 /// difference.
 const PATIENCE: u32 = 20;
 
+/// The time limit for an input that came to its end on the model. Only wrong code takes so long.
+const AMPLE: Duration = Duration::from_secs(10);
+
 pub enum Verdict {
     Agree(Tally),
     /// The input, and what differs.
     Differ(Sample, String),
 }
 
-/// What became of the inputs.
-#[derive(Default)]
-pub struct Tally {
-    compared: u64,
-    trapped: u64,
-    overlapping: u64,
-    nan_bits: u64,
-    crashed: u64,
-    timed_out: u64,
-    misused_slots: u64,
-    impossible: u64,
-}
-
-impl fmt::Display for Tally {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} inputs compared", self.compared)?;
-        let counts = [
-            (self.trapped, "trap"),
-            (self.overlapping, "overlap"),
-            (self.nan_bits, "differ only in unspecified bits of NaNs"),
-            (self.crashed, "discarded for a fault outside a trap site"),
-            (self.misused_slots, "discarded for misusing a stack slot"),
-            (self.timed_out, "discarded at the time limit"),
-            (
-                self.impossible,
-                "discarded for an empty range or a bad length",
-            ),
-        ];
-        let mut counts = counts.iter().filter(|(count, _)| *count > 0);
-        counts.try_for_each(|(count, what)| write!(f, ", {count} {what}"))
-    }
+/// An input that is to run as machine code.
+struct Input {
+    sample: Sample,
+    /// What the model made of it, or why it made nothing.
+    prediction: Result<Prediction, String>,
 }
 
 /// Compares function 0 of the original job with that of the optimised one. Neither has calls yet.
 pub fn compare(
     args: &Check,
     params: &Params,
+    embedder: &dyn Embedder,
     jobs: [Job; 2],
     machine: &mut Machine,
 ) -> Result<Verdict> {
     let limit = Duration::from_millis(args.time_limit.into());
-    let [original, optimized] = &jobs;
     let mut tally = Tally::default();
     let mut seeds = (0..args.count).map(|n| args.seed.wrapping_add(n));
     loop {
@@ -72,36 +50,83 @@ pub fn compare(
             ensure!(tally.compared > 0, "{tally}");
             return Ok(Verdict::Agree(tally));
         }
-        machine.set_time_limit(limit);
-        let outcomes = run(original, &batch, machine)?;
-        let mut ended = Vec::new();
-        for (sample, outcome) in batch.into_iter().zip(outcomes) {
-            match outcome.end {
-                End::Crashed(_) => tally.crashed += 1,
-                End::TimedOut => tally.timed_out += 1,
-                End::Returned(_) | End::Trapped { .. } => ended.push((sample, outcome)),
+        let verdicts = interpret(&jobs, embedder, &batch, machine);
+        let (mut predicted, mut unknown) = (Vec::new(), Vec::new());
+        for (sample, verdict) in batch.into_iter().zip(verdicts) {
+            match verdict {
+                Interpreted::Wrong(how) => return Ok(Verdict::Differ(sample, how)),
+                Interpreted::Discarded(cause) => tally.discard(&format!("for {cause}")),
+                Interpreted::Endless => tally.endless += 1,
+                Interpreted::Ends(prediction) => predicted.push(Input {
+                    sample,
+                    prediction: Ok(prediction),
+                }),
+                Interpreted::Beyond(cause) => unknown.push(Input {
+                    sample,
+                    prediction: Err(cause),
+                }),
             }
         }
-
-        machine.set_time_limit(limit * PATIENCE);
-        let (kept, expected) = keep_to_slots(original, ended, machine, &mut tally)?;
-        for (sample, outcome) in kept.iter().zip(&expected) {
-            tally.compared += 1;
-            tally.trapped += u64::from(matches!(outcome.end, End::Trapped { .. }));
-            tally.overlapping += u64::from(sample.overlaps());
-        }
-        let actual = run(optimized, &kept, machine).context("after the pass")?;
-        let (suspects, differences): (Vec<_>, Vec<_>) = (kept.into_iter())
-            .zip(expected.iter().zip(&actual))
-            .filter_map(|(sample, (a, b))| difference(&sample, a, b).map(|how| (sample, how)))
-            .unzip();
-        let excused = agree_but_for_nans(&jobs, &suspects, machine)?;
-        for ((sample, how), is_excused) in suspects.into_iter().zip(differences).zip(excused) {
-            if !is_excused {
+        for (inputs, limits) in [
+            (predicted, [AMPLE; 2]),
+            (unknown, [limit, limit * PATIENCE]),
+        ] {
+            if let Some((sample, how)) = on_machine(&jobs, inputs, limits, machine, &mut tally)? {
                 return Ok(Verdict::Differ(sample, how));
             }
-            tally.nan_bits += 1;
         }
+    }
+}
+
+/// The first of `inputs` on which the jobs differ as machine code. Each has its own time limit.
+fn on_machine(
+    jobs: &[Job; 2],
+    inputs: Vec<Input>,
+    limits: [Duration; 2],
+    machine: &mut Machine,
+    tally: &mut Tally,
+) -> Result<Option<(Sample, String)>> {
+    machine.set_time_limit(limits[0]);
+    let inputs = keep_to_slots(&jobs[0], inputs, machine, tally)?;
+    let outcomes = run(&jobs[0], &inputs, machine)?;
+    let (mut kept, mut expected) = (Vec::new(), Vec::new());
+    for (input, outcome) in inputs.into_iter().zip(outcomes) {
+        let prediction = input.prediction.as_ref().ok();
+        if prediction.is_some_and(|it| it.is_spoiled(&outcome)) {
+            tally.discard("for an `aligned` access that is misaligned");
+        } else if let Some(cause) = failure(&outcome) {
+            tally.discard(cause);
+        } else if let Some(how) = prediction.and_then(Prediction::fault).map(str::to_owned) {
+            return Ok(Some((input.sample, how)));
+        } else {
+            tally.compare(&input.sample, &outcome, input.prediction.as_ref().err());
+            kept.push(input);
+            expected.push(outcome);
+        }
+    }
+
+    machine.set_time_limit(limits[1]);
+    let actual = run(&jobs[1], &kept, machine).context("after the pass")?;
+    let (suspects, differences): (Vec<_>, Vec<_>) = (kept.into_iter())
+        .zip(expected.iter().zip(&actual))
+        .filter_map(|(input, (a, b))| difference(&input, a, b).map(|how| (input, how)))
+        .unzip();
+    let excused = agree_but_for_nans(jobs, &suspects, machine)?;
+    for ((input, how), is_excused) in suspects.into_iter().zip(differences).zip(excused) {
+        if !is_excused {
+            return Ok(Some((input.sample, how)));
+        }
+        tally.nan_bits += 1;
+    }
+    Ok(None)
+}
+
+/// Why an input with this outcome of the original is discarded.
+fn failure(outcome: &Outcome) -> Option<&'static str> {
+    match outcome.end {
+        End::Crashed(_) => Some("for a fault outside a trap site"),
+        End::TimedOut => Some("at the time limit"),
+        End::Returned(_) | End::Trapped { .. } => None,
     }
 }
 
@@ -121,30 +146,33 @@ fn next_batch(
                 bytes += sample.call.memory.iter().map(Vec::len).sum::<usize>();
                 batch.push(sample);
             }
-            None => tally.impossible += 1,
+            None => tally.discard("for an empty range or a bad length"),
         }
     }
     batch
 }
 
-fn run(job: &Job, samples: &[Sample], machine: &mut Machine) -> Result<Vec<Outcome>> {
+fn run(job: &Job, inputs: &[Input], machine: &mut Machine) -> Result<Vec<Outcome>> {
+    if inputs.is_empty() {
+        return Ok(Vec::new());
+    }
     machine.run(&Job {
-        calls: samples.iter().map(|sample| sample.call.clone()).collect(),
+        calls: inputs.iter().map(|it| it.sample.call.clone()).collect(),
         ..job.clone()
     })
 }
 
-/// The inputs on which `job` stays inside its stack slots and reads only what it wrote there, with
-/// their outcomes. What it does on the others depends on the layout of its frames.
+/// The inputs on which `job` stays inside its stack slots and reads only what it wrote there. What it
+/// does on the others depends on the layout of its frames, so they must never run without margins:
+/// a return address with a byte or two overwritten leads anywhere.
 fn keep_to_slots(
     job: &Job,
-    inputs: Vec<(Sample, Outcome)>,
+    inputs: Vec<Input>,
     machine: &mut Machine,
     tally: &mut Tally,
-) -> Result<(Vec<Sample>, Vec<Outcome>)> {
-    let (samples, expected): (Vec<_>, Vec<_>) = inputs.into_iter().unzip();
+) -> Result<Vec<Input>> {
     if job.functions.iter().all(|f| f.sized_stack_slots.is_empty()) {
-        return Ok((samples, expected));
+        return Ok(inputs);
     }
     // With two fillers, one differs from whatever is stored, and a load of them shows.
     let [a, b] = [0x00, 0xff].map(|filler| {
@@ -152,24 +180,28 @@ fn keep_to_slots(
         for func in &mut job.functions {
             add_margins(func, filler, machine.isa());
         }
-        run(&job, &samples, machine)
+        run(&job, &inputs, machine)
     });
-    let overran = |it: &Outcome| matches!(it.end, End::Trapped { code: OVERRUN, .. });
-    let is_sound = |(a, b): (Outcome, Outcome)| a == b && !overran(&a);
-    let sound: Vec<_> = a?.into_iter().zip(b?).map(is_sound).collect();
-    tally.misused_slots += sound.iter().filter(|&&is| !is).count() as u64;
-    let all = samples.into_iter().zip(expected).zip(sound);
-    Ok(all.filter_map(|(it, is)| is.then_some(it)).unzip())
+    let mut kept = Vec::new();
+    for (input, (a, b)) in inputs.into_iter().zip(a?.into_iter().zip(b?)) {
+        let overran = matches!(a.end, End::Trapped { code: OVERRUN, .. });
+        match failure(&a).or(failure(&b)) {
+            Some(cause) => tally.discard(cause),
+            None if overran || a != b => tally.discard("for misusing a stack slot"),
+            None => kept.push(input),
+        }
+    }
+    Ok(kept)
 }
 
-/// For each sample, whether the jobs agree on it once arithmetic makes only canonical NaNs.
+/// For each input, whether the jobs agree on it once arithmetic makes only canonical NaNs.
 /// Cranelift leaves the sign and payload of those NaNs open, so two right answers can differ there.
 fn agree_but_for_nans(
     jobs: &[Job; 2],
-    samples: &[Sample],
+    inputs: &[Input],
     machine: &mut Machine,
 ) -> Result<Vec<bool>> {
-    if samples.is_empty() {
+    if inputs.is_empty() {
         return Ok(Vec::new());
     }
     let mut canonical = jobs.clone();
@@ -179,20 +211,21 @@ fn agree_but_for_nans(
         *func = context.func;
     }
     if canonical[0].functions == jobs[0].functions {
-        return Ok(vec![false; samples.len()]);
+        return Ok(vec![false; inputs.len()]);
     }
-    let expected = run(&canonical[0], samples, machine)?;
-    let actual = run(&canonical[1], samples, machine)?;
-    let outcomes = samples.iter().zip(expected.iter().zip(&actual));
+    let expected = run(&canonical[0], inputs, machine)?;
+    let actual = run(&canonical[1], inputs, machine)?;
+    let outcomes = inputs.iter().zip(expected.iter().zip(&actual));
     Ok(outcomes
-        .map(|(sample, (a, b))| difference(sample, a, b).is_none())
+        .map(|(input, (a, b))| difference(input, a, b).is_none())
         .collect())
 }
 
-fn difference(sample: &Sample, expected: &Outcome, actual: &Outcome) -> Option<String> {
+fn difference(input: &Input, expected: &Outcome, actual: &Outcome) -> Option<String> {
+    let Input { sample, prediction } = input;
+    let with_location = (prediction.as_ref()).is_ok_and(|it| it.binds_location(&expected.end));
     let ends_agree = match (&expected.end, &actual.end) {
-        // Cranelift may fold a load into its user, whose source location the trap then has.
-        (End::Trapped { code: a, .. }, End::Trapped { code: b, .. }) => a == b,
+        (End::Trapped { code: a, .. }, End::Trapped { code: b, .. }) if !with_location => a == b,
         (a, b) => a == b,
     };
     if !ends_agree {

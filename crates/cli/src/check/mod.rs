@@ -2,6 +2,7 @@
 
 mod compare;
 mod slots;
+mod tally;
 
 use crate::args::Check;
 use anyhow::{Context, Result, bail, ensure};
@@ -53,7 +54,8 @@ pub fn run(
             job(needed.iter().map(|&n| units[n].func().clone()).collect()),
             job(needed.iter().map(|&n| optimized[n].func.clone()).collect()),
         ];
-        let verdict = catch_panic(|| compare(args, params, jobs, machine)).flatten();
+        let facts = units[*index].facts();
+        let verdict = catch_panic(|| compare(args, params, facts, jobs, machine)).flatten();
         failed += usize::from(!matches!(verdict, Ok(Verdict::Agree(_))));
         match verdict {
             Ok(Verdict::Agree(tally)) if needed.iter().all(is_unchanged) => {
