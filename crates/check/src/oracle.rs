@@ -108,26 +108,23 @@ impl<'a> Oracle<'a> {
         let original = (run, log);
 
         let stock = OnceCell::new();
-        let stock = || {
-            let rerun = || Some(version.rerun(version.merged()?, case, &original));
-            stock.get_or_init(rerun).as_ref()
-        };
+        let stock = || stock.get_or_init(|| self.stock(case, &original)).as_ref();
         let (mut visited, mut fault) = (SecondaryMap::new(), None);
         if version.can_change(&original.0) {
-            match stock().and_then(|(run, _)| difference(&original.0, run, false, case)) {
+            match stock().and_then(|(_, (run, _))| difference(&original.0, run, false, case)) {
                 Some((Kind::Stock, how)) => fault = Some(after_midend((Kind::Stock, how))),
                 Some(_) => return Err(Discard::Merged),
                 None => {}
             }
         }
         if let (Some(version), None) = (&self.output, &fault) {
-            let output = version.rerun(version.program, case, &original);
+            let output = version.rerun(version.program, Role::Optimised, case, &original);
             fault = self.as_written(case, &original, &output);
             if fault.is_none()
                 && (version.can_change(&output.0) || !original.1.is_empty())
-                && let Some((stock, program)) = stock().zip(version.merged())
+                && let Some(((role, stock), program)) = stock().zip(version.merged())
             {
-                let merged = version.rerun(program, case, &original);
+                let merged = version.rerun(program, *role, case, &original);
                 fault = (self.as_merged(case, &original.0, stock, &output.1, &merged))
                     .map(after_midend);
             }
@@ -137,6 +134,23 @@ impl<'a> Oracle<'a> {
             original: original.0,
             visited,
             fault,
+        })
+    }
+
+    /// The run of the original after the mid-end, and the role in which to judge the output there.
+    ///
+    /// A `can_move` load may be held back only by what the mid-end merges away, as by a second load of
+    /// a pointer. The original is then right as long as Cranelift does not move that load too far,
+    /// and no more can be asked of the output.
+    fn stock<'b>(&'b self, case: &'b Case, original: &Logged) -> Option<(Role, Logged<'b>)> {
+        let program = self.original.merged()?;
+        let rerun = |role| (role, self.original.rerun(program, role, case, original));
+        let strict = rerun(Role::Optimised);
+        let is_false = matches!(strict.1.0.end, Err(Stop::Undefined(_)));
+        Some(if is_false {
+            rerun(Role::Placed)
+        } else {
+            strict
         })
     }
 
@@ -207,14 +221,20 @@ impl Version<'_> {
     }
 
     /// Runs `program`, which is this version before or after the mid-end.
-    fn rerun<'a>(&'a self, program: &Program, case: &'a Case, original: &Logged) -> Logged<'a> {
+    fn rerun<'a>(
+        &'a self,
+        program: &Program,
+        role: Role,
+        case: &'a Case,
+        original: &Logged,
+    ) -> Logged<'a> {
         let limit = match original.0.end {
             Err(Stop::Endless) => 2 * original.0.steps,
             // Vectors and unrolled copies never take this many more instructions.
             _ => 10 * original.0.steps + crate::STEP_LIMIT,
         };
         let mut log = Log::new(&self.marks, &case.start, Some(&original.1));
-        let run = program.run(&case.start, Role::Optimised, limit, &mut log);
+        let run = program.run(&case.start, role, limit, &mut log);
         (run, log)
     }
 }

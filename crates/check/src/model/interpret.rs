@@ -179,7 +179,7 @@ impl Interpreter<'_> {
     #[inline(never)]
     fn early_step(&mut self, code: &Code, step: &Step, values: &mut [Bits]) -> Result<(), Stop> {
         use Undefined::*;
-        if self.role == Role::Probe {
+        if matches!(self.role, Role::Probe | Role::Placed) {
             return Ok(());
         }
         let stop = match self.step(code, step, values, &mut ()) {

@@ -176,7 +176,7 @@ impl Memory {
             if stores && !is_writable {
                 return Err(fault(access));
             }
-            let room = match self.role == Role::Optimised && !stores {
+            let room = match matches!(self.role, Role::Optimised | Role::Placed) && !stores {
                 true => range.len().next_multiple_of(16),
                 false => range.len(),
             };

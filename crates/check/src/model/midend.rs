@@ -24,14 +24,8 @@ pub fn optimize(func: &Function) -> Function {
     context.func
 }
 
-/// `func`, in which each constant block parameter and each redundant load's result is an alias.
-pub fn merge_values(func: &Function) -> Function {
-    let mut context = without_constant_phis(func);
-    context.replace_redundant_loads().expect(VERIFIED);
-    context.func
-}
-
-fn without_constant_phis(func: &Function) -> Context {
+/// `func`, in which each constant block parameter has become an alias.
+pub fn without_constant_phis(func: &Function) -> Context {
     let mut context = Context::for_function(func.clone());
     context.flowgraph();
     context.eliminate_unreachable_code(&*FLAGS).expect(VERIFIED);

@@ -28,6 +28,8 @@ pub enum Role {
     Original,
     /// To compare it with the original.
     Optimised,
+    /// The same, with each `can_move` load only where it stands.
+    Placed,
 }
 
 /// Why a run ended without returning.

@@ -1,7 +1,7 @@
 //! Makes each `can_move` load a second time, at the earliest point where its address exists.
 //!
 //! Only its operands hold such a load back. Pure instructions move with it, so it waits for block
-//! parameters and the results of other instructions, and not for those that Cranelift merges away.
+//! parameters that are not constant, and for the results of other instructions.
 //! All of these dominate the load, so the last of them in reverse postorder is the point.
 
 use super::code::{Code, Step};
@@ -10,7 +10,7 @@ use crate::subject::instructions;
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::flowgraph::ControlFlowGraph;
-use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value};
+use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value, ValueDef};
 use std::cell::LazyCell;
 
 /// A block's place in reverse postorder, and how many of its instructions have run.
@@ -26,13 +26,11 @@ pub fn add_early_loads(code: &mut Code) {
     }
     let tree = DominatorTree::with_function(func, &ControlFlowGraph::with_function(func));
     let order: Vec<Block> = tree.cfg_rpo().copied().collect();
-    let merged = LazyCell::new(|| midend::merge_values(func));
+    let merged = LazyCell::new(|| midend::without_constant_phis(func).func);
     let pure_def = |value| dfg.value_def(value).inst().filter(|&it| is_pure(func, it));
-    let source = |value: Value| match pure_def(value).is_some()
-        || dfg.block_params(order[0]).contains(&value)
-    {
-        true => value,
-        false => merged.dfg.resolve_aliases(value),
+    let source = |value| match dfg.value_def(value) {
+        ValueDef::Param(block, _) if block != order[0] => merged.dfg.resolve_aliases(value),
+        _ => value,
     };
 
     let mut moves = EntitySet::new();

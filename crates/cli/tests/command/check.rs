@@ -30,6 +30,12 @@ block2:
 ; param: v1 = i32[v2]
 ";
 
+/// `text` with an instruction in its first function that leaves it to the machine.
+fn beyond_the_model(text: &str) -> String {
+    let callee = text.replacen("{\n", "{\n fn9 = %Memset()\n", 1);
+    callee.replacen("):\n", "):\n v99 = func_addr.i64 fn9\n", 1)
+}
+
 /// The number ahead of `what` in a tally, or zero.
 fn counted(tally: &str, what: &str) -> u64 {
     let Some((before, _)) = tally.split_once(&format!(" {what}")) else {
@@ -61,6 +67,11 @@ fn check_prints_a_difference_that_its_seed_repeats() {
     let promising = DOUBLE
         .replace("load.i32 notrap", "load.i32 notrap region0")
         .replace("store notrap", "store notrap region1");
+    let out = succeed(&["check", "-"], &promising);
+    assert!(counted(&out, "discarded for alias regions") > 0, "{out}");
+
+    // Only the model sees which inputs break the promise.
+    let promising = beyond_the_model(&promising);
     let ran = run(&["check", "-"], &promising);
     assert_eq!(ran.code, Some(1));
     for part in [
@@ -78,7 +89,9 @@ fn check_prints_a_difference_that_its_seed_repeats() {
     assert_eq!(again.out, ran.out);
 
     let apart = succeed(&["check", "-", "--param", "v1 = i32[v2] apart"], &promising);
-    assert!(apart.ends_with("agrees: 300 inputs compared\n"), "{apart}");
+    let tally =
+        "300 inputs compared, 300 as machine code only because the model lacks its `func_addr`\n";
+    assert!(apart.ends_with(tally), "{apart}");
 }
 
 #[test]
@@ -98,6 +111,8 @@ fn check_compares_how_a_call_ends() {
         ; param: v0 = 0
         ; param: v1 = 100..200";
     let ran = run(&["check", "-"], text);
+    assert_rejected(&ran, "300 discarded for a `never-faults` access");
+    let ran = run(&["check", "-"], &beyond_the_model(text));
     assert_eq!(ran.code, Some(1));
     let expected = "it gives 0, where the original gives trap heap_oob\n  v0 = 0\n  v1 = 1";
     assert!(ran.out.contains(expected), "{}", ran.out);
@@ -128,7 +143,7 @@ fn check_counts_traps_and_what_it_discards() {
     let out = succeed(&["check", "-", "--param", "v1 = i8[4 * v2 - 4]"], DOUBLE);
     let counts = [
         "inputs compared",
-        "discarded for a fault",
+        "discarded for a `notrap`",
         "discarded for an empty",
     ];
     let counts = counts.map(|what| counted(&out, what));
@@ -145,17 +160,22 @@ fn check_counts_traps_and_what_it_discards() {
         block2:
             return
         }";
-    let out = succeed(
-        &["check", "-", "--count", "12", "--param", "v0 = 0..2"],
-        spin,
-    );
-    let counts = ["inputs compared", "discarded at the time"].map(|what| counted(&out, what));
-    assert!(
-        !counts.contains(&0) && counts.iter().sum::<u64>() == 12,
-        "{out}"
-    );
-    let never = run(&["check", "-", "--count", "2", "--param", "v0 = 1"], spin);
-    assert_rejected(&never, "0 inputs compared, 2 discarded at the time limit");
+    for (text, endless) in [
+        (spin, "never end"),
+        (&beyond_the_model(spin), "discarded at the time limit"),
+    ] {
+        let out = succeed(
+            &["check", "-", "--count", "12", "--param", "v0 = 0..2"],
+            text,
+        );
+        let counts = ["inputs compared", endless].map(|what| counted(&out, what));
+        assert!(
+            !counts.contains(&0) && counts.iter().sum::<u64>() == 12,
+            "{out}"
+        );
+        let never = run(&["check", "-", "--count", "2", "--param", "v0 = 1"], text);
+        assert_rejected(&never, &format!("0 inputs compared, 2 {endless}"));
+    }
 }
 
 #[test]
@@ -265,30 +285,34 @@ block3:
 
 #[test]
 fn check_discards_the_inputs_that_misuse_a_stack_slot() {
-    let check = |filled: &str, read: &str| {
-        let (filled, read) = (format!("v0 = {filled}"), format!("v1 = {read}"));
-        let args = [
-            "check",
-            "-",
-            "--count=40",
-            "--param",
-            &filled,
-            "--param",
-            &read,
-        ];
-        let ran = run(&args, SLOT);
-        assert!(!ran.out.contains("differs"), "{}", ran.out);
-        let tally = ran.out + &ran.err;
-        let discarded = ["discarded for misusing", "discarded for a fault"];
-        let discarded: u64 = discarded.iter().map(|what| counted(&tally, what)).sum();
-        [counted(&tally, "inputs compared"), discarded]
-    };
-    assert_eq!(check("1..=64", "1..=v0"), [40, 0]);
-    assert_eq!(check("65", "1..=64"), [0, 40]);
-    assert_eq!(check("65..100000000", "1..=64"), [0, 40]);
-    assert_eq!(check("64", "65..200"), [0, 40]);
-    assert_eq!(check("8", "9..=64"), [0, 40]);
-    assert!(succeed(&["check", "-"], SLOT).contains(" agrees"));
+    for text in [SLOT, &beyond_the_model(SLOT)] {
+        let check = |filled: &str, read: &str| {
+            let params = [
+                format!("--param=v0 = {filled}"),
+                format!("--param=v1 = {read}"),
+            ];
+            let args = [
+                "check",
+                "-",
+                "--count=40",
+                "--time-limit=10000",
+                &params[0],
+                &params[1],
+            ];
+            let ran = run(&args, text);
+            assert!(!ran.out.contains("differs"), "{}", ran.out);
+            let tally = ran.out + &ran.err;
+            let causes = ["an access outside a stack slot", "misusing", "a fault"];
+            let discarded = causes.map(|why| counted(&tally, &format!("discarded for {why}")));
+            [counted(&tally, "inputs compared"), discarded.iter().sum()]
+        };
+        assert_eq!(check("1..=64", "1..=v0"), [40, 0]);
+        assert_eq!(check("65", "1..=64"), [0, 40]);
+        assert_eq!(check("65..100000000", "1..=64"), [0, 40]);
+        assert_eq!(check("64", "65..200"), [0, 40]);
+        assert_eq!(check("8", "9..=64"), [0, 40]);
+        assert!(succeed(&["check", "-"], text).contains(" agrees"));
+    }
 }
 
 #[test]
@@ -296,9 +320,10 @@ fn code_that_writes_wildly_gets_a_message() {
     // It starts beyond the inaccessible part of the stack, and overwrites its callers.
     let wild = SLOT.replace("v3 = iconst.i64 0", "v3 = iconst.i64 0x2_0100");
     let text = format!("test run\n{wild}; print: %slot(-1, 1)\n; param: v0 = -1");
-    for subcommand in ["run", "check"] {
-        assert_rejected(&run(&[subcommand, "-"], &text), "wrote outside");
-    }
+    assert_rejected(&run(&["run", "-"], &text), "wrote outside");
+    assert_rejected(&run(&["check", "-"], &text), "outside a stack slot");
+    let hidden = beyond_the_model(&text);
+    assert_rejected(&run(&["check", "-"], &hidden), "wrote outside");
     let ran = test(&text);
     assert!(ran.code == Some(1) && ran.out.contains("wrote outside"));
 }
