@@ -119,7 +119,7 @@ impl<'a> Oracle<'a> {
         }
         if let (Some(version), None) = (&self.output, &fault) {
             let output = version.rerun(version.program, Role::Optimised, case, &original);
-            fault = self.as_written(case, &original, &output);
+            fault = self.as_written(version.program, case, &original, &output);
             if fault.is_none()
                 && (version.can_change(&output.0) || !original.1.is_empty())
                 && let Some(((role, stock), program)) = stock().zip(version.merged())
@@ -156,14 +156,28 @@ impl<'a> Oracle<'a> {
 
     fn as_written(
         &self,
+        program: &Program,
         case: &Case,
         original: &Logged,
         output: &Logged,
     ) -> Option<(Kind, String)> {
         let ((original, original_log), (output, log)) = (original, output);
-        let difference = difference(original, output, true, case);
-        if difference.is_some() || original.end == Err(Stop::Endless) {
-            return difference;
+        let fault = difference(original, output, true, case);
+        if fault.is_some() || original.end == Err(Stop::Endless) {
+            return fault;
+        }
+        if output.memory.has_foreign_load
+            && difference(
+                original,
+                &program.run_garbled(&case.start, output),
+                true,
+                case,
+            )
+            .is_some()
+        {
+            let how =
+                "it uses a byte that it loads through one alias region and stores through another";
+            return Some((Kind::Flag, how.into()));
         }
         let mut misaligned = output.misaligned.iter();
         if let Some(inst) = misaligned.find(|inst| !original.misaligned.contains(inst)) {

@@ -37,8 +37,10 @@ pub struct Memory {
     pub loose: Vec<u8>,
     /// `LOADED`, `STORED` and the rest, for each byte.
     pub usage: Vec<u8>,
-    /// One more than the alias region of the last access that had one; 0 before the first.
+    /// One more than the alias region of the stores, or else of the last load that had one.
     regions: Vec<u16>,
+    /// If it is not empty, a load through any region but the one given here gets a wrong byte.
+    owners: Vec<u16>,
     /// A hash of how the buffers differ from their first contents.
     pub digest: u64,
     /// The same for the stack slots.
@@ -46,13 +48,16 @@ pub struct Memory {
     /// Whether a load without an alias region and a store with one have shared a byte. Cranelift does
     /// not order those two.
     pub has_unordered_load: bool,
+    /// Whether a load and a store have shared a byte through different regions. The output may make
+    /// such a load, as in the gaps of a wide one, if it ignores the byte.
+    pub has_foreign_load: bool,
     /// The address of each buffer, and its part of `bytes`.
     pub buffers: Vec<(u64, Range<usize>)>,
     read_only: Vec<Range<usize>>,
     /// The stack slots of each call that is running.
     frames: Vec<Vec<Range<usize>>>,
     page_size: usize,
-    role: Role,
+    pub role: Role,
 }
 
 /// One load or store.
@@ -65,6 +70,14 @@ pub struct Access {
     pub never_faults: bool,
     /// A callee's regions and `readonly` flags say nothing about its caller's accesses.
     pub by_callee: bool,
+}
+
+impl Access {
+    /// One more than its alias region, or 0.
+    fn region(&self) -> u16 {
+        let region = self.flags.alias_region().filter(|_| !self.by_callee);
+        region.map_or(0, |region| region.as_u32() as u16 + 1)
+    }
 }
 
 impl Memory {
@@ -83,15 +96,26 @@ impl Memory {
             loose: vec![0; end],
             usage: vec![0; end],
             regions: vec![0; end],
+            owners: Vec::new(),
             digest: 0,
             slot_digest: 0,
             has_unordered_load: false,
+            has_foreign_load: false,
             buffers,
             read_only,
             frames: Vec::new(),
             page_size: start.page_size,
             role,
         }
+    }
+
+    /// Makes each byte that a region stored to in `earlier` look wrong from every other region.
+    pub fn garble_foreign_loads(&mut self, earlier: &Memory) {
+        let is_owned = |usage| u16::from(usage & STORED_IN_REGION != 0);
+        let bytes = earlier.usage.iter().zip(&earlier.regions);
+        self.owners = bytes
+            .map(|(usage, region)| is_owned(usage) * region)
+            .collect();
     }
 
     pub fn data_address(index: usize) -> u64 {
@@ -133,8 +157,11 @@ impl Memory {
         Ok(())
     }
 
+    /// Ends a call. The slots of the outermost stay, so that they can be looked at.
     pub fn pop_frame(&mut self) {
-        if let Some(first) = self.frames.pop().expect("a call is running").first() {
+        if let Some(first) = self.frames.pop().expect("a call is running").first()
+            && !self.frames.is_empty()
+        {
             self.resize(first.start);
         }
     }
@@ -221,33 +248,40 @@ impl Memory {
     /// Records a use of `bytes`, and refuses it if it shows a flag to be false.
     #[inline]
     fn mark(&mut self, bytes: Range<usize>, access: &Access, mut usage: u8) -> Result<(), Stop> {
-        let region = access.flags.alias_region().filter(|_| !access.by_callee);
+        if self.role == Role::Probe {
+            return Ok(());
+        }
+        let region = access.region();
         if !access.by_callee {
             usage |= match (usage, region) {
-                (STORED, Some(_)) => STORED_IN_REGION,
-                (LOADED, None) => LOADED_WITHOUT_REGION,
+                (STORED, 1..) => STORED_IN_REGION,
+                (LOADED, 0) => LOADED_WITHOUT_REGION,
                 _ => 0,
             };
             usage |= if access.flags.readonly() { CONSTANT } else { 0 };
             usage |= if access.guarded { 0 } else { UNGUARDED };
         }
-        let region = region.map_or(0, |region| region.as_u32() as u16 + 1);
         let regions = &mut self.regions[bytes.clone()];
         for (seen, last) in self.usage[bytes].iter_mut().zip(regions) {
             let before = *seen;
             *seen |= usage;
             if region != 0 && *last != region {
                 *seen |= if *last != 0 { MIXED } else { 0 };
-                *last = region;
+                if before & STORED_IN_REGION == 0 {
+                    *last = region;
+                } else if usage & STORED != 0 {
+                    return Err(Stop::Undefined(Undefined::FalseRegion));
+                }
             }
-            if *seen == before || self.role == Role::Probe {
+            if *seen == before {
                 continue;
             }
             let has = |both| *seen & both == both;
             self.has_unordered_load |= has(STORED_IN_REGION | LOADED_WITHOUT_REGION);
+            self.has_foreign_load |= has(STORED_IN_REGION | MIXED);
             if has(STORED | CONSTANT) {
                 return Err(Stop::Undefined(Undefined::FalseReadonly));
-            } else if has(STORED_IN_REGION | MIXED) {
+            } else if self.has_foreign_load && self.role == Role::Original {
                 return Err(Stop::Undefined(Undefined::FalseRegion));
             }
         }
@@ -263,7 +297,19 @@ impl Memory {
                 .iter()
                 .rfold(0, |all, &byte| all << 8 | u128::from(byte))
         };
-        Ok((read(&self.bytes), read(&self.loose)))
+        let (mut value, region) = (read(&self.bytes), access.region());
+        for (n, &owner) in self
+            .owners
+            .get(bytes.clone())
+            .into_iter()
+            .flatten()
+            .enumerate()
+        {
+            if owner != region && owner != 0 && region != 0 {
+                value ^= u128::from(super::mix(access.address, n as u64) as u8) << (8 * n);
+            }
+        }
+        Ok((value, read(&self.loose)))
     }
 
     pub fn store(&mut self, access: Access, value: u128, loose: u128) -> Result<(), Stop> {

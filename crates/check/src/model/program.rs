@@ -78,11 +78,35 @@ impl Program {
         limit: usize,
         observer: &mut impl Observer,
     ) -> Run {
+        self.run_in(Memory::new(start, &self.data, role), start, limit, observer)
+    }
+
+    /// Repeats `earlier`, with wrong values for the bytes that it loaded through one alias region and
+    /// stored through another.
+    pub fn run_garbled(&self, start: &Start, earlier: &Run) -> Run {
+        let mut memory = Memory::new(start, &self.data, earlier.memory.role);
+        memory.garble_foreign_loads(&earlier.memory);
+        self.run_in(
+            memory,
+            start,
+            2 * earlier.steps + crate::STEP_LIMIT,
+            &mut (),
+        )
+    }
+
+    fn run_in(
+        &self,
+        memory: Memory,
+        start: &Start,
+        limit: usize,
+        observer: &mut impl Observer,
+    ) -> Run {
+        let role = memory.role;
         let mut interpreter = Interpreter {
             run: Run {
                 end: Ok(Vec::new()),
                 site: None,
-                memory: Memory::new(start, &self.data, role),
+                memory,
                 barriers: Vec::new(),
                 misaligned: Vec::new(),
                 steps: 0,
