@@ -1,5 +1,6 @@
 //! What the stages of one run of the pass work on, and hand to each other.
 
+use crate::safeguard::{Baseline, Emitted};
 use crate::select::{self, Selection};
 use crate::ssa::Structure;
 use crate::{Config, Effort, Embedder, Remark};
@@ -9,7 +10,8 @@ use cranelift_codegen::isa::TargetIsa;
 use std::cell::OnceCell;
 use std::rc::Rc;
 
-/// One function with loops. A stage that edits it calls [`Job::changed`].
+/// One function with loops. A stage calls [`Job::baseline`] before it edits the function, and
+/// [`Job::changed`] afterwards.
 pub(crate) struct Job<'a> {
     pub func: &'a mut Function,
     pub structure: Structure,
@@ -21,6 +23,10 @@ pub(crate) struct Job<'a> {
     /// The headers of the loops that [`Config::max_loops`] leaves out.
     pub beyond_limit: EntitySet<Block>,
     pub trace: &'a mut dyn FnMut(&str, &Function),
+    pub emitted: Emitted,
+    /// Whether the function differs from the input.
+    pub is_changed: bool,
+    baseline: OnceCell<Rc<Baseline>>,
     selection: OnceCell<Rc<Selection>>,
 }
 
@@ -44,6 +50,9 @@ impl<'a> Job<'a> {
             embedder,
             remarks: Vec::new(),
             trace,
+            emitted: Emitted::default(),
+            is_changed: false,
+            baseline: OnceCell::new(),
             selection: OnceCell::new(),
         })
     }
@@ -62,10 +71,20 @@ impl<'a> Job<'a> {
         Rc::clone(self.selection.get_or_init(select))
     }
 
+    /// What Cranelift could do to the input. Most functions are never edited, and need none.
+    pub fn baseline(&self) -> Rc<Baseline> {
+        let find = || {
+            debug_assert!(!self.is_changed, "a stage has edited without a baseline");
+            Baseline::new(self.func, &self.structure, self.embedder).into()
+        };
+        Rc::clone(self.baseline.get_or_init(find))
+    }
+
     /// Shows the function that `stage` has left, and analyses it anew.
     pub fn changed(&mut self, stage: &str) {
         (self.trace)(stage, self.func);
         self.structure = Structure::new(self.func);
         self.selection.take();
+        self.is_changed = true;
     }
 }

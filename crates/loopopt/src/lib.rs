@@ -27,6 +27,7 @@ mod prepare;
 mod remark;
 mod replicate;
 mod rewrite;
+mod safeguard;
 mod select;
 mod share;
 mod simplify;
@@ -104,6 +105,18 @@ pub fn optimize_traced(
     let Some(mut job) = Job::new(func, isa, config, embedder, trace) else {
         return Vec::new();
     };
+    if !safeguard::has_room_for_flags(job.func) {
+        let (loops, transform, reason) =
+            (&job.structure.loops, Transform::FastLoop, Reason::TooLarge);
+        let declined = |l| {
+            Remark::new(
+                job.func,
+                loops.header(l),
+                Outcome::Declined { transform, reason },
+            )
+        };
+        return loops.loops().map(declined).collect();
+    }
     let respelled = canonical::respell(&mut job);
     let settled = prepare::prepare(&mut job);
     let blocks = job.func.dfg.num_blocks();
@@ -122,6 +135,11 @@ pub fn optimize_traced(
             });
         }
         (job.trace)("clean", job.func);
+    }
+    if job.is_changed {
+        let native = Some(isa.endianness());
+        (job.baseline()).safeguard(job.func, embedder, &job.emitted, native);
+        (job.trace)("safeguard", job.func);
     }
     job.remarks
 }

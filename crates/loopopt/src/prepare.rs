@@ -40,6 +40,7 @@ pub(crate) fn prepare(job: &mut Job) -> EntitySet<Block> {
             changed = simplify_loops(&mut scev, &selection, remarks);
         }
         if let Some(changed) = changed {
+            job.baseline();
             *job.func = changed;
             job.changed(if is_last { "simplify" } else { "closed-form" });
         }

@@ -209,6 +209,16 @@ fn a_loop_with_a_labelled_value_is_left_alone() {
     }
 }
 
+#[test]
+fn a_loop_with_a_labelled_value_is_not_deleted() {
+    let mut func = walking("");
+    let isa = isa(TARGETS[0]);
+    assert!(applied(&optimized(&func, &*isa, &()).1).contains(Transform::DeleteLoop));
+    let starts = ValueLabelAssignments::Starts(Vec::new());
+    func.dfg.values_labels = Some([(Value::from_u32(10), starts)].into());
+    assert_eq!(optimized(&func, &*isa, &()).0.to_string(), func.to_string());
+}
+
 /// [`walking`], with a sum in a slot.
 fn summing() -> Function {
     walking(

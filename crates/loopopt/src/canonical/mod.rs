@@ -1,11 +1,8 @@
 //! The stage ahead of all others, which respells what would hide a loop's meaning from them.
 
 mod fields;
-mod merges;
-mod polls;
 mod reaching;
 mod slots;
-mod stores;
 mod tables;
 
 use crate::job::Job;

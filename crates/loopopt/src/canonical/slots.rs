@@ -9,8 +9,6 @@
 //! An access within a slot cannot fault, whatever its trap code.
 
 use super::fields::{Access, Field, fields};
-use super::merges::{hazard_after, hazard_before, private_accesses};
-use super::polls::polling_loops;
 use super::reaching::{Reaching, Source, Wiring};
 use crate::job::Job;
 use crate::lift::narrow_access;
@@ -49,7 +47,6 @@ pub(super) fn forward_slots(job: &mut Job) -> Vec<Remark> {
         };
         Remark::new(job.func, header, outcome)
     }));
-    let mut original = None;
     for _ in 0..MAX_ROUNDS {
         let structure = &job.structure;
         let fields = fields(job.func, structure, native, embedder);
@@ -57,37 +54,30 @@ pub(super) fn forward_slots(job: &mut Job) -> Vec<Remark> {
             break;
         }
         // A labelled value may be an address, a load, or alive only because it is stored.
-        let label = job.func.dfg.values_labels.iter().flatten().next();
-        let hazard = label.map(|_| Reason::Labelled);
-        if let Some(reason) = hazard.or_else(|| hazard_before(job.func, structure, embedder)) {
+        if job.func.dfg.values_labels.iter().flatten().next().is_some() {
             for access in fields.iter().flat_map(|field| &field.accesses) {
-                note(&mut verdicts, &structure.loops, access, Err(reason));
+                note(
+                    &mut verdicts,
+                    &structure.loops,
+                    access,
+                    Err(Reason::Labelled),
+                );
             }
             break;
         }
+        job.baseline();
         let selection = job.selection();
         let round = Round {
             structure,
             selection: &selection,
             native,
         };
-        let before = original.is_none().then(|| job.func.clone());
         if !round.run(job.func, &fields, &mut verdicts) {
             break;
         }
-        original = original.or(before);
         // This also drops the unreachable blocks, which pass no arguments to the new parameters.
         clean(job.func);
         job.changed(Transform::ForwardSlots.name());
-    }
-    if let Some(original) = original
-        && let Some(reason) = hazard_after(job.func, &job.structure, embedder)
-    {
-        *job.func = original;
-        job.changed(Transform::ForwardSlots.name());
-        for verdict in verdicts.values_mut().flatten() {
-            *verdict = Err(reason);
-        }
     }
     Vec::from_iter(header_remarks.into_iter().filter_map(|mut remark| {
         if let Err(reason) = verdicts[remark.header]? {
@@ -142,15 +132,6 @@ impl Round<'_> {
         for &(load, value) in &loads {
             self.replace_load(func, load, value);
             note(verdicts, loops, load, Ok(()));
-        }
-        if !stores.is_empty() {
-            let private = private_accesses(func, self.structure);
-            let polling = polling_loops(func, self.structure, &private);
-            stores.retain(|store| {
-                !loops
-                    .innermost(store.block)
-                    .is_some_and(|l| polling.contains(l))
-            });
         }
         for store in &stores {
             func.layout.remove_inst(store.inst);

@@ -65,6 +65,7 @@ pub(super) fn split_tables(job: &mut Job) -> SplitTables {
     // With scattered accesses the fast loop would be scalar, and gain little for its compile time.
     found.retain(|&(l, ..)| job.effort == Effort::Full || streams(func, structure, l));
     for (l, root, ways) in found {
+        job.baseline();
         let around = successors(Some(l), |&l| loops.parent(l));
         for header in around.map(|l| loops.header(l)) {
             if !tables.headers.insert(header) {

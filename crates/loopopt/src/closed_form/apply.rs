@@ -2,9 +2,7 @@
 
 use super::body::{Body, Use};
 use super::plan::{Fate, Plan};
-use crate::ssa::{
-    clean, constant, copy_labels, edges, edges_mut, exception_contexts, unshare_tables,
-};
+use crate::ssa::{clean, constant, edges, edges_mut, exception_contexts, unshare_tables};
 use clif_scev::{ExitKind, Expr, Exprs, Loop, LoopForest};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::EntitySet;
@@ -118,7 +116,6 @@ impl<'f> Output<'f> {
         ) in &plan.uses
         {
             let new = expand(&mut pos, form);
-            copy_labels(&mut pos.func.dfg, value, new);
             constants.extend(constant(&pos.func.dfg, new).map(|_| new));
             replacements
                 .entry(inst)

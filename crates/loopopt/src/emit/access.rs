@@ -2,7 +2,7 @@
 
 use super::Emitter;
 use crate::form::{Access, Def, Form, Item, Node, Spectre};
-use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Opcode, Value, types};
+use cranelift_codegen::ir::{Inst, InstBuilder, MemFlagsData, Opcode, Value, types};
 use rustc_hash::FxHashMap;
 
 /// For each load in `items`, one extension of its result.
@@ -19,11 +19,31 @@ pub(super) fn extensions(form: &Form, items: &[Item]) -> FxHashMap<Node, Node> {
         .collect()
 }
 
+/// The flags of the instruction that makes `access`: only those that are true of any copy, at any
+/// width and place. `aligned`, `readonly` and `can_move` are claims about the original's address
+/// and operands, and gain a fast loop nothing. The region is that of every byte whose value is used,
+/// and an access without a trap code is only made where the original's is, or is known accessible.
+fn flags(access: &Access) -> MemFlagsData {
+    let flags = MemFlagsData::new()
+        .with_alias_region(access.flags.alias_region())
+        .with_trap_code(access.flags.trap_code());
+    let order = access.flags.explicit_endianness();
+    order.map_or(flags, |order| flags.with_endianness(order))
+}
+
 impl Emitter<'_> {
+    /// Records that `inst` makes `access`.
+    fn note(&mut self, inst: Inst, access: &Access) {
+        self.locate(inst, access.inst);
+        self.emitted
+            .accessible
+            .extend((!access.faults).then_some(inst));
+    }
+
     /// `rest` are the items from this one on.
     pub(super) fn load(&mut self, result: Node, access: &Access, rest: &[Item]) {
         let (pointer, offset) = self.address(access, rest);
-        let flags = self.pos.func.dfg.mem_flags.insert_unchecked(access.flags);
+        let flags = self.pos.func.dfg.mem_flags.insert_unchecked(flags(access));
         let extension = self.extensions.get(&result).copied();
         let opcode = match (
             extension.map(|e| self.form.args_of::<1>(e, Opcode::Sextend).is_some()),
@@ -53,7 +73,7 @@ impl Emitter<'_> {
             .ins()
             .Load(opcode, ty, flags, offset.into(), pointer);
         let mut value = dfg.first_result(inst);
-        self.locate(inst, access.inst);
+        self.note(inst, access);
         if let Some(extension) = extension {
             self.bind(extension, value);
             value = self.pos.ins().ireduce(access.ty, value);
@@ -69,8 +89,8 @@ impl Emitter<'_> {
     pub(super) fn store(&mut self, value: Node, access: &Access, rest: &[Item]) {
         let value = self.value(value);
         let (pointer, offset) = self.address(access, rest);
-        let inst = self.pos.ins().store(access.flags, value, pointer, offset);
-        self.locate(inst, access.inst);
+        let inst = self.pos.ins().store(flags(access), value, pointer, offset);
+        self.note(inst, access);
     }
 
     fn address(&mut self, access: &Access, rest: &[Item]) -> (Value, i32) {
@@ -89,7 +109,8 @@ impl Emitter<'_> {
         }
     }
 
-    /// One guard serves all the accesses of a pass that lie within a page after it.
+    /// One guard serves all the accesses of a pass that lie within a page after it. It may be that
+    /// of any access in `rest`, so all of theirs must be known to pass.
     fn guarded_address(&mut self, own: Spectre, access: &Access, rest: &[Item]) -> (Value, i32) {
         let emitted = self.guards.iter().find_map(|(guard, pointer)| {
             guard.lead(self.form, &own)?;

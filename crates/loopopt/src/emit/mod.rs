@@ -14,6 +14,7 @@ pub(crate) use splice::splice;
 use crate::expand::{Expander, Mark};
 use crate::form::{Def, Form, Item, Node, Way, is_word};
 use crate::plan::Version;
+use crate::safeguard::Emitted;
 use crate::ssa::edges;
 use crate::target::Target;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
@@ -35,6 +36,7 @@ struct Emitter<'a> {
     pos: FuncCursor<'a>,
     form: &'a mut Form,
     target: &'a Target,
+    emitted: &'a mut Emitted,
     expander: Expander,
     values: SecondaryMap<Node, PackedOption<Value>>,
     /// The nodes that have a value, in the order in which they got it.
@@ -77,12 +79,14 @@ fn emit(
     entry: Block,
     starts: &[Value],
     [resume, decline]: [Sequel; 2],
+    emitted: &mut Emitted,
 ) -> (Block, Vec<Block>) {
     let mut emitter = Emitter {
         pos: FuncCursor::new(func).at_bottom(entry),
         extensions: access::extensions(&version.form, &version.items),
         form: &mut version.form,
         target,
+        emitted,
         expander: Expander::default(),
         values: SecondaryMap::new(),
         bound: Vec::new(),
@@ -99,7 +103,10 @@ fn emit(
         emitter.reuse(node, value);
     }
     let (guard, body) = version.items.split_at(version.guard);
-    emitter.items(guard);
+    // The guard has not tested yet what its later loads need, so none may lead a Spectre guard.
+    guard.chunks(1).for_each(|item| emitter.items(item));
+    let hoisted = guard.iter().filter_map(Item::access);
+    (emitter.emitted.hoisted).extend(hoisted.map(|access| access.inst));
     let passed = emitter.current();
     let layout = &emitter.pos.func.layout;
     let next = |&block: &Block| layout.next_block(block).filter(|_| block != passed);

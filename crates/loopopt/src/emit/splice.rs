@@ -8,6 +8,7 @@
 
 use super::{Sequel, block_args, emit};
 use crate::plan::Version;
+use crate::safeguard::Emitted;
 use crate::ssa::edges_mut;
 use crate::target::Target;
 use clif_scev::{Loop, LoopForest};
@@ -31,6 +32,7 @@ pub(crate) fn splice(
     l: Loop,
     target: &Target,
     versions: &mut [Version],
+    emitted: &mut Emitted,
 ) -> (Vec<Block>, Vec<Vec<Block>>) {
     let header = loops.header(l);
     let types: Vec<_> = func.dfg.block_param_types(header).collect();
@@ -107,7 +109,7 @@ pub(crate) fn splice(
             block,
             extra: extra.filter(|_| block == header).map(|extra| extra[case]),
         });
-        let blocks = emit(func, target, version, entry, &starts, sequels);
+        let blocks = emit(func, target, version, entry, &starts, sequels, emitted);
         (entry, starts) = (block, params);
         blocks
     };

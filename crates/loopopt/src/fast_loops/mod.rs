@@ -31,7 +31,9 @@ pub(crate) fn run(job: &mut Job, settled: &EntitySet<Block>) -> bool {
         report_declined(job.func, loops, &reasons, &mut job.remarks);
         return false;
     };
-    let closed = normalise(job.func, &job.structure, &paths, last, &mut reasons);
+    let baseline = job.baseline();
+    let (closed, is_pruned) = normalise(job.func, &job.structure, &paths, last, &mut reasons);
+    job.is_changed |= is_pruned;
     let (target, compact) = (&Target::of(job.isa), budget::compact(job.config));
     let mut cx = Context {
         func: job.func,
@@ -41,6 +43,7 @@ pub(crate) fn run(job: &mut Job, settled: &EntitySet<Block>) -> bool {
         selection: &selection,
         slots: SlotContents::default(),
         embedder: job.embedder,
+        anchors: &baseline.anchors,
         target,
         config: job.config,
         guess: Guess::default(),
@@ -59,17 +62,19 @@ pub(crate) fn run(job: &mut Job, settled: &EntitySet<Block>) -> bool {
         return false;
     }
     emit_all(job, target, plans);
+    job.is_changed = true;
     true
 }
 
 /// Prunes the parameters up to the nest around `last`, and closes the loops that `paths` go round.
+/// Also says whether it pruned any.
 fn normalise(
     func: &mut Function,
     structure: &Structure,
     paths: &Paths,
     last: Loop,
     reasons: &mut Reasons,
-) -> Closed {
+) -> (Closed, bool) {
     let loops = &structure.loops;
     let outwards = |l| successors(Some(l), |&l| loops.parent(l));
     let end = outwards(last).last().and_then(|l| loops.blocks(l).last());
@@ -77,7 +82,7 @@ fn normalise(
         .all_blocks()
         .split_inclusive(|block| Some(block) == end)
         .take(1);
-    prune_params(func, structure, ahead.flatten().copied());
+    let is_pruned = prune_params(func, structure, ahead.flatten().copied());
     let is_wanted = |l| paths.iterates(loops.header(l));
     let closed = close_loops(func, structure, &is_wanted);
     for l in loops
@@ -88,7 +93,7 @@ fn normalise(
             reasons[around] = Some(Reason::TooLarge);
         }
     }
-    closed
+    (closed, is_pruned)
 }
 
 fn emit_all(job: &mut Job, target: &Target, mut plans: Vec<(Loop, Vec<Version>)>) {
@@ -107,7 +112,7 @@ fn emit_all(job: &mut Job, target: &Target, mut plans: Vec<(Loop, Vec<Version>)>
     let (originals, mut guards) = (func.dfg.num_values(), Vec::new());
     for (l, mut versions) in plans {
         let first_inst = func.dfg.num_insts();
-        let (blocks, chains) = splice(func, cfg, loops, l, target, &mut versions);
+        let (blocks, chains) = splice(func, cfg, loops, l, target, &mut versions, &mut job.emitted);
         if !versions
             .iter()
             .any(|version| version.reenters || version.waits)

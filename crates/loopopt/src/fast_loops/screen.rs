@@ -4,7 +4,7 @@ use super::Reasons;
 use crate::Reason;
 use crate::job::Job;
 use crate::lift::{MAX_INSTRUCTIONS, Paths};
-use crate::ssa::{Structure, defining_block};
+use crate::ssa::Structure;
 use clif_scev::LoopForest;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Function, types};
@@ -56,13 +56,6 @@ pub(super) fn screen(job: &Job, settled: &EntitySet<Block>) -> (Reasons, Paths) 
 
 /// What keeps each loop, or one inside it, from being lifted.
 fn by_shape(func: &Function, loops: &LoopForest, settled: &EntitySet<Block>) -> Reasons {
-    let values = func
-        .dfg
-        .values_labels
-        .iter()
-        .flat_map(|labels| labels.keys());
-    let mut labelled = EntitySet::new();
-    labelled.extend(values.filter_map(|&value| loops.innermost(defining_block(func, value)?)));
     let mut reasons = Reasons::new();
     reasons.resize(loops.loops().len());
 
@@ -73,7 +66,6 @@ fn by_shape(func: &Function, loops: &LoopForest, settled: &EntitySet<Block>) -> 
             (func.layout.is_cold(header), Reason::Cold),
             (settled.contains(header), Reason::Unprofitable),
             (loops.is_irreducible(l), Reason::Irreducible),
-            (labelled.contains(l), Reason::Labelled),
             (is_large, Reason::TooLarge),
         ];
         let own = checks

@@ -2,7 +2,7 @@
 
 use super::{Form, Level, Node, Op};
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{Inst, MemFlagsData, Opcode, Type};
+use cranelift_codegen::ir::{Inst, MemFlagsData, Opcode, StackSlot, Type};
 
 /// Something that happens, in order.
 #[derive(Clone, Debug)]
@@ -89,12 +89,14 @@ pub(crate) struct Access {
     pub inst: Inst,
     pub addr: Node,
     pub ty: Type,
+    /// The original's, which speak of the bytes that it uses. The emitter derives its own.
     pub flags: MemFlagsData,
     /// It may fault, so it keeps its width and its order.
     pub faults: bool,
     /// Its bytes are accessible on every iteration, whether or not the original reaches it.
     pub speculable: bool,
-
+    /// The stack slot that the guard tests it to stay in.
+    pub slot: Option<StackSlot>,
     pub spectre: Option<Spectre>,
 }
 
@@ -118,15 +120,21 @@ impl Access {
 
     /// Whether the two are of the same bytes, read in the same way.
     pub fn same_place(&self, other: &Access) -> bool {
-        let place = |a: &Access| {
+        self.addr == other.addr && self.same_kind(other)
+    }
+
+    /// Whether the two move one type in one way, and in one kind of memory. That includes
+    /// `readonly`: a wide or speculated load may cover bytes that change, as long as it ignores them.
+    pub fn same_kind(&self, other: &Access) -> bool {
+        let kind = |&Access { ty, flags, .. }: &Access| {
             (
-                a.addr,
-                a.ty,
-                a.flags.explicit_endianness(),
-                a.flags.alias_region(),
+                ty,
+                flags.explicit_endianness(),
+                flags.alias_region(),
+                flags.readonly(),
             )
         };
-        place(self) == place(other)
+        kind(self) == kind(other)
     }
 
     /// Whether it may be widened, merged or moved.
@@ -172,21 +180,4 @@ impl Spectre {
             && offset + access.bytes() <= Spectre::REACH)
             .then_some(offset)
     }
-}
-
-/// `flags` for an access that we made: it may not move, and it is `aligned` only if that is said.
-pub(crate) fn copy_flags(flags: MemFlagsData, aligned: bool) -> MemFlagsData {
-    let mut copy = MemFlagsData::new()
-        .with_alias_region(flags.alias_region())
-        .with_trap_code(flags.trap_code());
-    if let Some(endianness) = flags.explicit_endianness() {
-        copy.set_endianness(endianness);
-    }
-    if flags.readonly() {
-        copy.set_readonly();
-    }
-    if aligned {
-        copy.set_aligned();
-    }
-    copy
 }

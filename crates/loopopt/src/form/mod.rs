@@ -16,7 +16,7 @@ mod walk;
 pub(crate) use affine::{Affine, Renumbering};
 pub(crate) use choice::extremum_of;
 pub(crate) use clif_scev::is_word;
-pub(crate) use item::{Access, Item, Loop, Merge, Phi, Spectre, Way, copy_flags};
+pub(crate) use item::{Access, Item, Loop, Merge, Phi, Spectre, Way};
 pub(crate) use op::{Args, Imm, Op};
 pub(crate) use range::Range;
 pub(crate) use walk::{NodeSet, each_item};

@@ -1,15 +1,23 @@
 //! Has the guard show that an access stays in a stack slot, or in a memory that the embedder knows.
 
 use super::Lifter;
-use super::memory::unmovable;
 use crate::Extent;
 use crate::form::{Access, Affine, Def, Imm, Item, Node, Range};
-use cranelift_codegen::ir::{Inst, MemFlagsData, Opcode, Type, Value, types};
+use cranelift_codegen::ir::{Inst, MemFlagsData, Opcode, StackSlot, Type, Value, types};
 use smallvec::SmallVec;
 
 impl Lifter<'_, '_> {
-    /// Makes the guard test that a `ty` at `addr` is accessible on every iteration, if it can.
-    pub(super) fn require_accessible(&mut self, inst: Inst, addr: Node, ty: Type) -> Option<()> {
+    /// Makes the guard test that a `ty` at `addr` is accessible on every iteration, if it can, and
+    /// gives the stack slot that it then lies in. Addresses carry no provenance, so nothing else
+    /// shows that. The embedder's memories are tried only if `is_wanted`.
+    pub(super) fn require_accessible(
+        &mut self,
+        inst: Inst,
+        addr: Node,
+        ty: Type,
+        is_wanted: bool,
+    ) -> Option<Option<StackSlot>> {
+        (is_wanted || self.nest.form.has_slots()).then_some(())?;
         let address = self.nest.form.affine(addr)?;
         let form = &self.nest.form;
         let bases: SmallVec<[_; 4]> = form
@@ -18,9 +26,13 @@ impl Lifter<'_, '_> {
             .filter(|term| term.0 == 1)
             .filter_map(|term| Some((term.1, form.symbol_node(term.1)?)))
             .collect();
-        let (base, length) = bases
-            .into_iter()
-            .find_map(|(base, node)| Some((base, self.length(inst, node)?)))?;
+        let (base, slot, length) = bases.into_iter().find_map(|(base, node)| {
+            let slot = match self.nest.form.as_op(node).map(|op| op.imm) {
+                Some(Imm::Slot(slot)) => Some(slot),
+                _ => is_wanted.then_some(None)?,
+            };
+            Some((base, slot, self.length(inst, node, slot)?))
+        })?;
         let (form, guard) = (&mut self.nest.form, &mut self.nest.guard);
         let index = address.sub(&mut form.exprs, &Affine::invariant(base));
         let length = form.affine(length)?;
@@ -38,17 +50,15 @@ impl Lifter<'_, '_> {
                 return None;
             }
         }
-        Some(())
+        Some(slot)
     }
 
-    /// How many bytes are accessible from `base` on, as an `i64`.
-    fn length(&mut self, inst: Inst, base: Node) -> Option<Node> {
+    /// How many bytes are accessible from `base` on, as an `i64`. It is the address of any `slot`.
+    fn length(&mut self, inst: Inst, base: Node, slot: Option<StackSlot>) -> Option<Node> {
         let func = self.cx.func;
-        let extent = match self.nest.form.def(base) {
-            Def::Op(op) if let Imm::Slot(slot) = op.imm => {
-                Extent::Bytes(func.sized_stack_slots[slot].size.into())
-            }
-            _ => self.cx.embedder.extent(func, self.original_value(base)?)?,
+        let extent = match slot {
+            Some(slot) => Extent::Bytes(func.sized_stack_slots[slot].size.into()),
+            None => self.cx.embedder.extent(func, self.original_value(base)?)?,
         };
         match extent {
             Extent::Bytes(bytes) => Some(self.nest.form.int(types::I64, bytes.min(1 << 48) as i64)),
@@ -89,9 +99,10 @@ impl Lifter<'_, '_> {
             inst,
             addr,
             ty,
-            flags: unmovable(flags),
+            flags,
             faults: false,
             speculable: true,
+            slot: None,
             spectre: None,
         };
         self.nest.guard.hoist(Item::Load { result, access });

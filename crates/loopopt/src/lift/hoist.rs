@@ -1,7 +1,7 @@
 //! Moves invariant loads to the guard.
 
 use super::Lifter;
-use crate::form::{Access, Def, Form, Item, Node, copy_flags};
+use crate::form::{Access, Def, Form, Item, Node};
 use crate::memory::{known_overlap, may_alias, origin};
 use crate::ssa::defining_block;
 use crate::{Reason, Transform};
@@ -17,8 +17,8 @@ pub(crate) struct Pins {
 }
 
 impl Pins {
-    fn holds(&self, form: &Form, load: &Access) -> bool {
-        let reaches = |store: &Origin| store.independence(origin(form, load)).is_none();
+    fn holds(&self, load: &Access) -> bool {
+        let reaches = |store: &Origin| store.independence(origin(load)).is_none();
         self.loads.contains(&load.inst) || self.scattered.iter().any(reaches)
     }
 
@@ -37,7 +37,7 @@ impl Pins {
 
 /// Whether no guard could keep `store` away from the invariant `load`.
 fn overwrites(form: &mut Form, store: &Access, load: &Access) -> bool {
-    may_alias(form, store, load)
+    may_alias(store, load)
         && (form.affine(store.addr).is_none() || known_overlap(form, store, load) == Some(true))
 }
 
@@ -52,7 +52,7 @@ impl Lifter<'_, '_> {
             return Ok(());
         };
         if form.affine(store.addr).is_none() {
-            self.pins.scattered.push(origin(form, store));
+            self.pins.scattered.push(origin(store));
         }
         Err(Reason::Dependence(load, store.inst))
     }
@@ -67,7 +67,7 @@ impl Lifter<'_, '_> {
                 .is_some_and(|block| self.cx.loops.contains(self.root, block));
         if self.nest.form.varies(access.addr) != 0
             || is_stream
-            || self.options.pinned.holds(&self.nest.form, &access)
+            || self.options.pinned.holds(&access)
             || !self.cx.config.allows(Transform::Hoist)
         {
             return Ok(None);
@@ -85,34 +85,19 @@ impl Lifter<'_, '_> {
             self.nest.hoisted.iter().find(same),
             self.lengths.iter().find(same),
         );
-        let movable = func.dfg.insts[access.inst]
-            .memflags_data(&func.dfg)
-            .filter(|flags| flags.can_move() && flags.notrap());
-        let anywhere = movable.is_some() || self.cx.embedder.always_accessible(func, access.inst);
-        // Cranelift moves such a load like arithmetic, so its result is defined wherever it can be.
-        let is_pure = movable.is_some_and(|flags| flags.readonly());
-
-        let form = &self.nest.form;
-        // That promise does not cover an address that the original may never compute.
-        let lengths = self.lengths.iter().map(|(result, _)| result);
-        let mut early = self.speculated.iter().chain(lengths);
-        let anywhere = anywhere && !early.any(|&result| form.uses(access.addr, result));
+        let (domtree, header) = (self.cx.scev.domtree(), self.cx.loops.header(self.root));
+        let anywhere = access.spectre.is_none()
+            && self.cx.anchors.is_safe_before(domtree, access.inst, header);
         let result = match hoisted.or(length) {
             Some(&(result, _)) => result,
             None => {
                 let result = self.nest.form.result(access.ty, 0);
-                // The original may never load from here, so it promises nothing of the address.
-                let flags = copy_flags(access.flags, access.flags.aligned() && self.certain);
-                let load = Item::Load {
-                    result,
-                    access: Access { flags, ..access },
-                };
+                let load = Item::Load { result, access };
                 // A lone copy's address may be fixed only because it is the first iteration's.
                 if self.between_segments() {
                     return Ok(None);
                 } else if !self.tentative && anywhere && self.is_verbatim(&access) {
                     self.nest.guard.hoist(load);
-                    self.speculated.extend((!is_pure).then_some(result));
                 } else if !self.tentative
                     && (self.certain || access.speculable)
                     && !(access.faults && self.has_stored())
@@ -125,7 +110,6 @@ impl Lifter<'_, '_> {
                     self.nest
                         .guard
                         .hoist_reached(&mut self.nest.form, load, open_exits)?;
-                    self.speculated.extend(access.speculable.then_some(result));
                 } else if self.in_inner() && access.ty.is_int() && !access.faults {
                     // It may be a bound, which a fast loop of the inner loop alone could hoist.
                     return Err(Reason::IrregularNest);
@@ -135,11 +119,7 @@ impl Lifter<'_, '_> {
                 result
             }
         };
-        let form = &self.nest.form;
-        self.tentative |= self
-            .stores
-            .iter()
-            .any(|store| may_alias(form, store, &access));
+        self.tentative |= self.stores.iter().any(|store| may_alias(store, &access));
         self.nest.hoisted.push((result, access));
         self.nest.transforms.insert(Transform::Hoist);
         Ok(Some(result))

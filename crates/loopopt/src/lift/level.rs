@@ -123,7 +123,7 @@ impl Lifter<'_, '_> {
         let stale = |(_, load): &(Node, _)| {
             self.stores[stores..]
                 .iter()
-                .any(|store| may_alias(&self.nest.form, store, load))
+                .any(|store| may_alias(store, load))
         };
         self.tentative |= self.nest.hoisted[hoisted..].iter().any(stale);
         // A pointer that starts where no affine says would be affine in a fast loop of its own.

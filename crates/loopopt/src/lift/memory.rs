@@ -5,7 +5,7 @@ use crate::form::{Access, Item, Node, Spectre};
 use crate::{Reason, Transform};
 use clif_scev::Kind;
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
-use cranelift_codegen::ir::{Inst, MemFlagsData, Opcode, Type, types};
+use cranelift_codegen::ir::{Inst, Opcode, Type, types};
 
 /// The type in memory of an extending load or a truncating store, and whether it is signed.
 pub(crate) fn narrow_access(opcode: Opcode) -> Option<(Type, bool)> {
@@ -17,15 +17,6 @@ pub(crate) fn narrow_access(opcode: Opcode) -> Option<(Type, bool)> {
         _ => return None,
     };
     Some((ty, matches!(opcode, Sload8 | Sload16 | Sload32)))
-}
-
-/// `flags` without the promise that holds only for the original's address.
-pub(super) fn unmovable(flags: MemFlagsData) -> MemFlagsData {
-    if flags.can_move() {
-        crate::form::copy_flags(flags, flags.aligned())
-    } else {
-        flags
-    }
 }
 
 impl Lifter<'_, '_> {
@@ -100,8 +91,9 @@ impl Lifter<'_, '_> {
             .ok_or_else(|| self.blame(inst))?;
         let addr = self.nest.form.binary_imm(Opcode::Iadd, pointer, offset);
         let faults = !flags.notrap() && !embedder.never_faults(func, inst);
-        let speculable =
-            (faults || !self.certain) && self.require_accessible(inst, addr, ty).is_some();
+        let is_wanted = faults || !self.certain;
+        let within = self.require_accessible(inst, addr, ty, is_wanted);
+        let speculable = within.is_some();
         self.accesses += 1;
 
         Ok(Access {
@@ -109,9 +101,10 @@ impl Lifter<'_, '_> {
             inst,
             addr,
             ty,
-            flags: unmovable(flags),
+            flags,
             faults: faults && !speculable,
             speculable,
+            slot: within.flatten(),
             spectre,
         })
     }

@@ -34,6 +34,7 @@ pub(crate) use split::Splits;
 use crate::form::{Access, Form, Item, Level, Levels, Node};
 use crate::guard::Guard;
 use crate::rewrite::reroll::reroll;
+use crate::safeguard::Anchors;
 use crate::select::{Guess, Selection};
 use crate::target::Target;
 use crate::{Config, Embedder, Reason, Transform, Transforms};
@@ -59,6 +60,7 @@ pub(crate) struct Context<'a> {
     pub selection: &'a Selection,
     pub slots: SlotContents,
     pub embedder: &'a dyn Embedder,
+    pub anchors: &'a Anchors,
     pub target: &'a Target,
     pub config: &'a Config,
     /// What is guessed of the root.
@@ -168,8 +170,6 @@ struct Lifter<'c, 'a> {
     deciders: Vec<Node>,
     /// What bounds checks that are invariant, or that stay in the loop, take for an index.
     indices: Vec<Node>,
-    /// The results of loads that the guard runs whether or not the original reaches them.
-    speculated: Vec<Node>,
     /// The lengths of the embedder's memories.
     lengths: Vec<(Node, Access)>,
     /// Set while an unrolled inner loop and its remainder are being lifted.
@@ -236,7 +236,6 @@ fn attempt(
         tentative: false,
         deciders: Vec::new(),
         indices: Vec::new(),
-        speculated: Vec::new(),
         lengths: Vec::new(),
         fusion: None,
         lost: Vec::new(),

@@ -1,43 +1,23 @@
 //! What two addresses say of each other before the guard tests anything.
 
-use crate::form::{Access, Affine, Def, Form, Imm, Node};
+use crate::form::{Access, Affine, Form};
 use clif_scev::{Expr, Kind, Origin};
-use cranelift_codegen::ir::StackSlot;
 use smallvec::SmallVec;
 
 /// Addresses with the same base that are closer than this are taken to be in one array.
 const ARRAY_REACH: u64 = 1024;
 
-/// The stack slot whose address `addr` adds once, if it names no other.
-fn slot(form: &Form, addr: Node) -> Option<StackSlot> {
-    let of = |node| match form.as_op(node)?.imm {
-        Imm::Slot(slot) => Some(slot),
-        _ => None,
-    };
-    let Def::Affine(a) = form.def(addr) else {
-        return of(addr);
-    };
-    let mut slots = form
-        .exprs
-        .terms(a.base)
-        .filter_map(|(c, term)| Some((c, of(form.symbol_node(term)?)?)));
-    slots
-        .next()
-        .filter(|first| first.0 == 1 && slots.next().is_none())
-        .map(|first| first.1)
-}
-
 /// What memory `access` is in.
-pub(crate) fn origin(form: &Form, access: &Access) -> Origin {
+pub(crate) fn origin(access: &Access) -> Origin {
     Origin {
         flags: access.flags,
-        slot: form.has_slots().then(|| slot(form, access.addr)).flatten(),
+        slot: access.slot,
     }
 }
 
 /// Whether regions, stack slots and `readonly` leave it open that the two share a byte.
-pub(crate) fn may_alias(form: &Form, a: &Access, b: &Access) -> bool {
-    origin(form, a).independence(origin(form, b)).is_none()
+pub(crate) fn may_alias(a: &Access, b: &Access) -> bool {
+    origin(a).independence(origin(b)).is_none()
 }
 
 /// Whether `a` and `b` share a byte, if they are a constant apart.

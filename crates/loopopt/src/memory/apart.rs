@@ -2,7 +2,7 @@
 
 use super::may_alias;
 use crate::Reason;
-use crate::form::{Access, Form};
+use crate::form::Access;
 use rustc_hash::FxHashSet;
 
 /// The most overlap tests in one guard.
@@ -38,9 +38,9 @@ impl Apart {
     }
 
     /// Whether the lanes of `store` may all wait until after those of `later`.
-    pub fn may_pass(&self, form: &Form, store: &Access, later: &Access) -> bool {
+    pub fn may_pass(&self, store: &Access, later: &Access) -> bool {
         self.contains(store, later)
-            || !may_alias(form, store, later)
+            || !may_alias(store, later)
             || self.passable.contains(&(store.id, later.id))
     }
 

@@ -28,7 +28,7 @@ impl Memory {
         for (i, &a) in sites.iter().enumerate() {
             for (j, &b) in sites.iter().enumerate().skip(i) {
                 let side_by_side = a.run == b.run && a.path.last() == Some(&level);
-                if !a.depends(form, b) || side_by_side && in_order {
+                if !a.depends(b) || side_by_side && in_order {
                     continue;
                 }
                 let addrs = a.addr.as_ref().zip(b.addr.as_ref());

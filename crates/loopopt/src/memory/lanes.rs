@@ -48,7 +48,7 @@ impl Memory {
         let mut forbidden = Vec::new();
         for (i, &a) in sites.iter().enumerate() {
             for (j, &b) in sites.iter().enumerate().skip(i) {
-                if !a.depends(form, b) || proof.apart.contains(&a.access, &b.access) {
+                if !a.depends(b) || proof.apart.contains(&a.access, &b.access) {
                     continue;
                 }
                 let (Some(x), Some(y)) = (&a.addr, &b.addr) else {

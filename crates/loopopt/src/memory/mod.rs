@@ -75,8 +75,8 @@ impl Site {
     }
 
     /// Whether the order of the two can matter.
-    pub fn depends(&self, form: &Form, other: &Site) -> bool {
-        (self.store || other.store) && may_alias(form, &self.access, &other.access)
+    pub fn depends(&self, other: &Site) -> bool {
+        (self.store || other.store) && may_alias(&self.access, &other.access)
     }
 }
 

@@ -55,7 +55,7 @@ impl Memory {
         a: &Site,
         b: &Site,
     ) -> Result<(), Reason> {
-        if !a.depends(form, b) || proof.apart.contains(&a.access, &b.access) {
+        if !a.depends(b) || proof.apart.contains(&a.access, &b.access) {
             return Ok(());
         }
         let (Some(x), Some(y)) = (&a.addr, &b.addr) else {

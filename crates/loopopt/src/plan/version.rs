@@ -104,7 +104,7 @@ fn lift_and_separate(
             for load in loads {
                 // An iteration is peeled because it is not like the others.
                 let mut apart = |other| {
-                    !load.depends(&nest.form, other)
+                    !load.depends(other)
                         || !matches!(role, Role::Peel | Role::Plain | Role::Short)
                             && memory
                                 .separate(&mut nest.form, &mut proof, load, other)

@@ -17,7 +17,7 @@ pub(super) struct Sequence {
 }
 
 fn independent(form: &mut Form, apart: &Apart, a: &Access, b: &Access) -> bool {
-    apart.contains(a, b) || !may_alias(form, a, b) || known_overlap(form, a, b) == Some(false)
+    apart.contains(a, b) || !may_alias(a, b) || known_overlap(form, a, b) == Some(false)
 }
 
 impl Sequence {
@@ -74,15 +74,14 @@ impl Sequence {
     }
 
     /// Appends a loop. Stores that it cannot read stay unseen.
-    pub fn push_loop(&mut self, form: &mut Form, apart: &Apart, l: Loop) {
+    pub fn push_loop(&mut self, apart: &Apart, l: Loop) {
         each_item(&l.body, &mut |item| {
             if item.is_barrier() {
                 self.unseen.clear();
             }
             if let Some(access) = item.access() {
-                let untouched = |other: &Access| {
-                    apart.contains(access, other) || !may_alias(form, access, other)
-                };
+                let untouched =
+                    |other: &Access| apart.contains(access, other) || !may_alias(access, other);
                 self.unseen.retain(|(store, _)| untouched(store));
                 // A load costs less than a register that is held through the loop.
                 self.known.clear();

@@ -347,7 +347,6 @@ impl Replicator<'_> {
             }
             let runs = left.is_some() || after.is_none() && l.runs && width == 1;
             out.push_loop(
-                self.form,
                 self.apart,
                 Loop {
                     level: l.level,

@@ -7,7 +7,7 @@
 //! Both arms then run, so a load has to be safe without its branch, and a store has to be one that
 //! both arms make.
 
-use crate::form::{Access, Form, Item, Merge, Node, NodeSet, copy_flags, is_word};
+use crate::form::{Access, Form, Item, Merge, Node, NodeSet, is_word};
 
 /// The most operations in the arms of a branch that scalar code is better off without.
 const CHEAP_ARMS: usize = 4;
@@ -79,13 +79,7 @@ fn run_both(
 ) {
     let (first_loads, first_stores) = split_loads(&arms[0]);
     let (second_loads, second_stores) = split_loads(&arms[1]);
-    for mut load in first_loads.iter().chain(second_loads).cloned() {
-        // The original promises nothing of an address that it does not load from.
-        if let Item::Load { access, .. } = &mut load {
-            access.flags = copy_flags(access.flags, false);
-        }
-        out.push(load);
-    }
+    out.extend(first_loads.iter().chain(second_loads).cloned());
     for pair in first_stores.iter().zip(second_stores) {
         if let (&Item::Store { value, access }, &Item::Store { value: other, .. }) = pair {
             let value = form.select(cond, value, other);

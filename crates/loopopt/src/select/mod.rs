@@ -11,7 +11,7 @@ mod tests;
 mod trips;
 mod weight;
 
-use crate::ssa::{Structure, edges};
+use crate::ssa::{Structure, defining_block, edges};
 use crate::{Effort, Embedder, Reason};
 use clif_scev::Loop;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
@@ -94,6 +94,13 @@ impl Selection {
         let (owns, outside) = survey::survey(func, structure);
         let nests = weight::weigh(loops, &owns);
         let evidence = Evidence::new(loops, &outside, &owns, &nests);
+        let labels = func
+            .dfg
+            .values_labels
+            .iter()
+            .flat_map(|labels| labels.keys());
+        let mut labelled = EntitySet::new();
+        labelled.extend(labels.filter_map(|&value| loops.innermost(defining_block(func, value)?)));
         let mut grades = SecondaryMap::with_default(Err(Reason::Minor));
         for l in loops.loops() {
             let header = loops.header(l);
@@ -101,6 +108,8 @@ impl Selection {
                 Err(Reason::Skipped)
             } else if beyond_limit.contains(header) {
                 Err(Reason::Limit)
+            } else if labelled.contains(l) {
+                Err(Reason::Labelled)
             } else if func.layout.is_cold(header) {
                 Err(Reason::Cold)
             } else if let Some(call) = owns[l].certain_call {
@@ -131,9 +140,12 @@ impl Selection {
         self.grades[l]
     }
 
-    /// Whether the user or the embedder forbids any change to `l`, or to a loop inside it.
+    /// Whether the user, the embedder or a debugger forbids any change to `l`, or to a loop inside it.
     pub fn is_barred(&self, l: Loop) -> bool {
-        matches!(self.grades[l], Err(Reason::Skipped | Reason::Limit))
+        matches!(
+            self.grades[l],
+            Err(Reason::Skipped | Reason::Limit | Reason::Labelled)
+        )
     }
 
     /// Whether it is worth asking if `l` can go altogether. That gains more than any fast loop, so

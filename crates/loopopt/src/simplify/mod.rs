@@ -11,6 +11,7 @@ mod checks;
 mod trees;
 mod values;
 
+use crate::safeguard::{Baseline, Emitted, has_room_for_flags};
 use crate::select::{Grade, Selection};
 use crate::ssa::{Structure, clean, guard_conditions, is_light};
 use crate::{Outcome, Remark, Transform};
@@ -59,10 +60,13 @@ const MAX_ROUNDS: usize = 4;
 pub fn simplify(func: &mut Function) -> usize {
     let structure = Structure::new(func);
     let mut scev = structure.scev(func);
-    let Some((simplified, changes)) = simplify_blocks(&mut scev, &|_| true) else {
+    let simplified = has_room_for_flags(func).then(|| simplify_blocks(&mut scev, &|_| true));
+    let Some((simplified, changes)) = simplified.flatten() else {
         return 0;
     };
+    let baseline = Baseline::new(func, &structure, &());
     *func = simplified;
+    baseline.safeguard(func, &(), &Emitted::default(), None);
     changes.len()
 }
 

@@ -14,26 +14,27 @@ use cranelift_codegen::packed_option::PackedOption;
 const MAX_SWEEPS: usize = 12;
 
 /// Prunes the parameters of `blocks`, which are reachable, and in the order of control flow.
+/// Says whether any went.
 pub(crate) fn prune_params(
     func: &mut Function,
     structure: &Structure,
     blocks: impl Iterator<Item = Block>,
-) {
+) -> bool {
     let has_own = |&block: &Block| {
         func.dfg.num_block_params(block) > 0 && Some(block) != func.layout.entry_block()
     };
     let blocks: Vec<Block> = blocks.filter(has_own).collect();
     let Some(holds) = solve(func, structure, &blocks) else {
-        return;
+        return false;
     };
-    let mut is_unshared = false;
+    let mut is_changed = false;
     for block in blocks {
         for index in (0..func.dfg.num_block_params(block)).rev() {
             let param = func.dfg.block_params(block)[index];
             let Some(held) = holds[param].expand().filter(|&held| held != param) else {
                 continue;
             };
-            if !std::mem::replace(&mut is_unshared, true) {
+            if !std::mem::replace(&mut is_changed, true) {
                 unshare_tables(func);
             }
             for pred in structure.cfg.pred_iter(block) {
@@ -48,6 +49,7 @@ pub(crate) fn prune_params(
             func.dfg.change_to_alias(param, held);
         }
     }
+    is_changed
 }
 
 /// The value that each parameter of `blocks` holds, which is itself if it is needed.

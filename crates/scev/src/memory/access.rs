@@ -212,6 +212,20 @@ impl Premises<'_, '_> {
         }
         Ok(Extent { start, bytes })
     }
+
+    /// Assumes that `access` stays in the stack slot whose address it adds. An address carries no
+    /// provenance: a difference of pointers can take it anywhere.
+    pub fn assume_in_slot(&mut self, access: &Access) -> Result<(), Unknown> {
+        let slot = access.origin.slot.filter(|_| access.pointer.is_none());
+        let size = self.scev.func().sized_stack_slots[slot.ok_or(Unknown::UnrelatedBases)?].size;
+        let pattern = access.pattern.as_ref().map_err(|&reason| reason)?;
+        self.assume_all(&pattern.assumptions)?;
+        let Extent { start, bytes } = self.extent(&pattern.value, access.bytes)?;
+        let start = self.exprs().zext(start, I64);
+        let end = self.exprs().add(start, bytes);
+        self.limit(start, size.into())?;
+        self.limit(end, size.into())
+    }
 }
 
 /// The address operand of a load, a store or an atomic operation.

@@ -44,7 +44,8 @@ impl fmt::Display for Independence {
 pub struct Origin {
     /// Its flags, with the alias region.
     pub flags: MemFlagsData,
-    /// The stack slot from whose address its own is computed. It is taken to stay inside.
+    /// The stack slot from whose address its own is computed. [`Origin::independence`] takes it to
+    /// stay inside, which its caller has to show.
     pub slot: Option<StackSlot>,
 }
 

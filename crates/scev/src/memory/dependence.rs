@@ -43,6 +43,10 @@ impl Scev<'_> {
         let mut premises = Premises::new(self, &scopes);
         let reads = (!a.writes && !b.writes).then_some(Independence::NoWrite);
         if let Some(reason) = reads.or(a.origin.independence(b.origin)) {
+            if reason == Independence::Slots {
+                premises.assume_in_slot(a)?;
+                premises.assume_in_slot(b)?;
+            }
             return Ok(premises.conclude(Dependence::None(reason)));
         } else if a.root != b.root {
             return Err(Unknown::DifferentLoops);

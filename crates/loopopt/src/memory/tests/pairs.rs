@@ -351,7 +351,7 @@ fn only_regions_and_whole_slots_rule_out_an_alias() {
         (at(&[(1, first), (1, second), (1, index)]), true),
     ];
     for (i, (other, aliases)) in cases.iter().enumerate() {
-        assert_eq!(may_alias(form, other, &in_second), *aliases, "case {i}");
+        assert_eq!(may_alias(other, &in_second), *aliases, "case {i}");
     }
     let in_region = |region: Option<u32>| Access {
         flags: in_second
@@ -361,7 +361,7 @@ fn only_regions_and_whole_slots_rule_out_an_alias() {
     };
     for (region, aliases) in [(None, true), (Some(0), true), (Some(1), false)] {
         let (a, b) = (in_region(Some(0)), in_region(region));
-        assert_eq!(may_alias(form, &a, &b), aliases);
+        assert_eq!(may_alias(&a, &b), aliases);
         assert_eq!(Apart::default().may_pass(form, &a, &b), !aliases);
     }
 }

@@ -1,7 +1,7 @@
 //! Loads and stores whose lanes are too far apart for one vector.
 
 use super::{Id, Parts, Replicator, vector_of};
-use crate::form::{Access, Def, Item, Level, Node, Phi, copy_flags};
+use crate::form::{Access, Def, Item, Level, Node, Phi};
 use crate::memory::may_alias;
 use crate::replicate::Sequence;
 use crate::{Reason, Shape};
@@ -81,7 +81,7 @@ impl Replicator<'_> {
         };
         let clobbers = |item: &Item| match item {
             Item::Store { access: store, .. } => {
-                !self.apart.contains(access, store) && may_alias(self.form, access, store)
+                !self.apart.contains(access, store) && may_alias(access, store)
             }
             _ => false,
         };
@@ -99,11 +99,7 @@ impl Replicator<'_> {
             let row = self
                 .lane_access(id, access, lane)
                 .map(|node| self.later(node, inner, -column));
-            let row = Access {
-                ty,
-                flags: copy_flags(row.flags, false),
-                ..row
-            };
+            let row = Access { ty, ..row };
             if row
                 .spectre
                 .is_some_and(|spectre| spectre.offset(self.form, &row).is_none())

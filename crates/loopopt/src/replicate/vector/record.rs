@@ -6,7 +6,7 @@
 
 use super::{Id, Parts, Replicator, vector_of};
 use crate::Reason;
-use crate::form::{Access, Item, Node, copy_flags};
+use crate::form::{Access, Item, Node};
 use crate::replicate::Sequence;
 use crate::target::Shuffle;
 use cranelift_codegen::ir::{Opcode, Type, types};
@@ -120,7 +120,7 @@ impl Replicator<'_> {
         for (i, item) in items.iter().enumerate() {
             if let Some(other) = item.access()
                 && is_store(item) == is_store(&items[at])
-                && (other.ty, other.flags) == (access.ty, access.flags)
+                && other.same_kind(access)
                 && other.is_plain()
                 && let Some(distance) = addr.distance_from(self.form, other.addr)
                 && distance % size == 0
@@ -143,7 +143,7 @@ impl Replicator<'_> {
     fn may_wait(&self, items: &[Item], record: &Record) -> bool {
         let is_other = |&at: &usize| record.fields.iter().all(|field| field.at != at);
         record.fields.iter().all(|store| {
-            let may_pass = |later| self.apart.may_pass(self.form, store.access, later);
+            let may_pass = |later| self.apart.may_pass(store.access, later);
             let mut between = (store.at + 1..record.last()).filter(is_other);
             !self.apart.serial.contains(&store.access.id)
                 && between.all(|at| items[at].access().is_some_and(may_pass))
@@ -167,7 +167,6 @@ impl Replicator<'_> {
             id: record.id(),
             addr,
             ty,
-            flags: copy_flags(lowest.flags, false),
             ..lowest
         };
         match lowest.spectre {

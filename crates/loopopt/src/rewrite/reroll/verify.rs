@@ -92,7 +92,7 @@ pub(super) fn stores(item: &Item) -> bool {
 }
 
 fn may_overlap(form: &mut Form, a: &Access, b: &Access) -> bool {
-    may_alias(form, a, b) && known_overlap(form, a, b) != Some(false)
+    may_alias(a, b) && known_overlap(form, a, b) != Some(false)
 }
 
 /// Whether the order of the two can matter.
@@ -126,8 +126,7 @@ fn is_made_by(form: &mut Form, wanted: &Wanted, made: &Access) -> bool {
     } = wanted;
     wanted.same_place(made)
         && (made.speculable || !wanted.speculable)
-        && (made.flags.aligned() || !wanted.flags.aligned())
-        && made.flags.readonly() == wanted.flags.readonly()
+        && made.slot == wanted.slot
         && match (wanted.spectre, made.spectre) {
             (None, None) => true,
             // A copy may keep its distance from the first in the bound, and not in the index.

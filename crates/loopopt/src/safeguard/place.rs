@@ -1,0 +1,58 @@
+//! What Cranelift's alias analysis compares, to see that two accesses are of the same bytes.
+
+use cranelift_codegen::ir::{DataFlowGraph, Inst, InstructionData, Type, Value};
+use rustc_hash::FxHasher;
+use std::hash::{Hash, Hasher};
+
+/// How many instructions deep two pointers are compared.
+const MAX_DEPTH: u32 = 5;
+
+/// The type and the offset by which Cranelift tells the accesses of one pointer apart.
+pub(super) type Field = (Type, i32);
+
+/// The pointer and the field of a load or a store.
+pub(super) fn locate(dfg: &DataFlowGraph, inst: Inst) -> (Value, Field) {
+    let (pointer, value, offset) = match dfg.insts[inst] {
+        InstructionData::Load { arg, offset, .. } => (arg, dfg.first_result(inst), offset),
+        InstructionData::Store { args, offset, .. } => (args[1], args[0], offset),
+        _ => unreachable!("{inst} is a load or a store"),
+    };
+    (
+        dfg.resolve_aliases(pointer),
+        (dfg.value_type(value), offset.into()),
+    )
+}
+
+/// A number that two accesses share if value numbering may make one place of them.
+pub(super) fn place(dfg: &DataFlowGraph, inst: Inst) -> u64 {
+    let ((pointer, field), mut hasher) = (locate(dfg, inst), FxHasher::default());
+    (field, number(dfg, pointer, MAX_DEPTH)).hash(&mut hasher);
+    hasher.finish()
+}
+
+/// Whether `a` and `b` have one [`place`].
+pub(super) fn is_same_place(dfg: &DataFlowGraph, a: Inst, b: Inst) -> bool {
+    locate(dfg, a).1 == locate(dfg, b).1 && place(dfg, a) == place(dfg, b)
+}
+
+/// A hash of how `value` is computed, whatever the order of each instruction's operands.
+fn number(dfg: &DataFlowGraph, value: Value, depth: u32) -> u64 {
+    let (value, mut hasher) = (dfg.resolve_aliases(value), FxHasher::default());
+    match dfg
+        .value_def(value)
+        .inst()
+        .map(|inst| (inst, dfg.insts[inst]))
+    {
+        None => value.hash(&mut hasher),
+        Some((_, data)) if data.opcode().is_call() => value.hash(&mut hasher),
+        Some((inst, data)) if dfg.inst_args(inst).is_empty() => Hash::hash(&data, &mut hasher),
+        Some((inst, data)) => {
+            let args = dfg.inst_args(inst).iter().filter(|_| depth > 0);
+            let sum = args.fold(0, |sum: u64, &arg| {
+                sum.wrapping_add(number(dfg, arg, depth - 1))
+            });
+            (data.opcode(), data.load_store_offset(), sum).hash(&mut hasher);
+        }
+    }
+    hasher.finish()
+}
