@@ -1,10 +1,13 @@
 //! The `clif-loopopt` command: runs the subcommand that the arguments name.
 
 #![forbid(unsafe_code)]
+// These macros panic if the stream is full or closed.
+#![deny(clippy::print_stderr, clippy::print_stdout)]
 
 mod args;
 mod check;
 mod dot;
+mod output;
 mod remarks;
 mod test;
 
@@ -15,13 +18,33 @@ use clif_loopopt_exec::{Machine, catch_panic};
 use clif_loopopt_filetests::{File, MachineCode, Optimized, Pass, Unit, execute};
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::OwnedTargetIsa;
+use output::say;
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    let out = &mut io::stdout();
-    let result = match Command::parse() {
+    let out = &mut output::Stdout;
+    let result = match Command::try_parse() {
+        Ok(command) => dispatch(command, out),
+        Err(misuse) if misuse.use_stderr() => misuse.exit(),
+        Err(help) => help.print().map_err(|error| output::named(error).into()),
+    };
+    let Err(error) = result.and_then(|()| Ok(out.flush()?)) else {
+        return ExitCode::SUCCESS;
+    };
+    // A reader that has seen enough, as `head` does, needs no message.
+    if error
+        .downcast_ref::<io::Error>()
+        .is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe)
+    {
+        say(format_args!("error: {error:#}"));
+    }
+    ExitCode::FAILURE
+}
+
+fn dispatch(command: Command, out: &mut dyn Write) -> Result<()> {
+    match command {
         Command::Opt {
             input,
             print_stages,
@@ -31,18 +54,7 @@ fn main() -> ExitCode {
         Command::Run { input } => run(&input, out),
         Command::Check(args) => check(&args, out),
         Command::Test(args) => test::run(&args, out),
-    };
-    let Err(error) = result else {
-        return ExitCode::SUCCESS;
-    };
-    // A reader that has seen enough, as `head` does, needs no message.
-    if error
-        .downcast_ref::<io::Error>()
-        .is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe)
-    {
-        eprintln!("error: {error:#}");
     }
-    ExitCode::FAILURE
 }
 
 fn read(path: &Path) -> Result<File> {
@@ -53,7 +65,7 @@ fn read(path: &Path) -> Result<File> {
     };
     let file = File::parse(&name, &text.with_context(|| format!("cannot read {name}"))?)?;
     if file.units().is_empty() {
-        eprintln!("warning: {name} holds no function");
+        say(format_args!("warning: {name} holds no function"));
     }
     Ok(file)
 }
@@ -70,8 +82,7 @@ fn optimize(input: &Input, pass: &Pass) -> Result<(File, OwnedTargetIsa, Vec<Opt
 }
 
 fn print_stage(stage: &str, func: &Function) {
-    // The output proper is still wanted if nobody reads these.
-    let _ = io::stderr().write_all(format!("; {} after {stage}\n{func}\n", func.name).as_bytes());
+    say(format_args!("; {} after {stage}\n{func}", func.name));
 }
 
 fn opt(input: &Input, print_stages: bool, out: &mut dyn Write) -> Result<()> {
@@ -127,16 +138,16 @@ fn run(input: &Input, out: &mut dyn Write) -> Result<()> {
             Ok(None) => {}
             Err(error) => {
                 failed += 1;
-                eprintln!("{error:#}");
+                say(format_args!("{error:#}"));
             }
         }
     }
     ensure!(failed == 0, "{failed} of {calls} calls failed");
     if calls == 0 {
-        eprintln!(
+        say(format_args!(
             "{}: no `; run:`, `; print:` or `; trap:` line to execute",
             file.name()
-        );
+        ));
     }
     Ok(())
 }

@@ -23,12 +23,7 @@ pub fn compile(context: &mut Context, isa: &dyn TargetIsa) -> Result<()> {
 
 /// How CLIF spells `name` in `func`, and so how a [`Job`](crate::Job) knows it.
 pub fn symbol_name(func: &Function, name: &ExternalName) -> String {
-    // Parsed text can say `userextname0` and never declare it.
-    let declared = match name {
-        ExternalName::User(name) => func.params.user_named_funcs().is_valid(*name),
-        _ => true,
-    };
-    name.display(declared.then_some(&func.params)).to_string()
+    name.display(Some(&func.params)).to_string()
 }
 
 /// Machine code, with its references still by name.

@@ -49,5 +49,5 @@ pub use job::{Call, Data, End, Job, MAX_BUFFERS, Outcome};
 pub use machine::Machine;
 pub use panics::catch_panic;
 pub use program::Undefined;
-pub use target::isa;
+pub use target::{check_range, isa};
 pub use unavailable::Unavailable;

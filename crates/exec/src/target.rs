@@ -1,9 +1,19 @@
 //! Builds a `TargetIsa` from the words that name it.
 
-use anyhow::{Context, Result, anyhow};
+use crate::catch_panic;
+use anyhow::{Context, Result, anyhow, ensure};
 use cranelift_codegen::isa::{self, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable, SetError};
+use std::ops::RangeInclusive;
 use target_lexicon::Triple;
+
+/// The settings that are exponents, and their ranges. Cranelift takes any byte, and then overflows,
+/// runs out of memory, aligns to more than a page or probes between the words of the stack.
+const EXPONENTS: [(&str, RangeInclusive<u8>); 3] = [
+    ("bb_padding_log2_minus_one", 0..=21),
+    ("log2_min_function_alignment", 0..=12),
+    ("probestack_size_log2", 4..=30),
+];
 
 /// The target that `"TRIPLE FEATURE..."` names, or the host with all its features for `None`.
 ///
@@ -18,12 +28,15 @@ pub fn isa(target: Option<&str>, settings: &[&str]) -> Result<OwnedTargetIsa> {
             let triple: Triple = name
                 .parse()
                 .map_err(|cause| anyhow!("unknown target `{name}`: {cause}"))?;
-            isa::lookup(triple).map_err(|_| anyhow!("Cranelift has no back end for `{name}`"))?
+            // The back end for aarch64 panics on the other architectures of its family.
+            let found = catch_panic(|| isa::lookup(triple).ok()).ok().flatten();
+            found.with_context(|| format!("Cranelift has no back end for `{name}`"))?
         }
     };
     let mut shared = settings::builder();
     shared.set("opt_level", "speed")?;
     for word in words.chain(settings.iter().copied()) {
+        check_range(word)?;
         match apply(&mut shared, word) {
             Err(SetError::BadName(_)) => apply(&mut specific, word),
             other => other,
@@ -31,6 +44,20 @@ pub fn isa(target: Option<&str>, settings: &[&str]) -> Result<OwnedTargetIsa> {
         .with_context(|| format!("cannot apply `{word}` to {}", specific.triple()))?;
     }
     Ok(specific.finish(settings::Flags::new(shared))?)
+}
+
+/// Fails if the setting `word` has a value that Cranelift accepts and cannot compile with.
+pub fn check_range(word: &str) -> Result<()> {
+    if let Some((key, value)) = word.split_once('=')
+        && let Some((_, range)) = EXPONENTS.iter().find(|(name, _)| *name == key)
+    {
+        let (least, most) = (range.start(), range.end());
+        ensure!(
+            value.parse().is_ok_and(|value| range.contains(&value)),
+            "cannot apply `{word}`: expected a number from {least} to {most}"
+        );
+    }
+    Ok(())
 }
 
 fn apply(builder: &mut dyn Configurable, word: &str) -> Result<(), SetError> {

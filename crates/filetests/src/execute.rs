@@ -3,7 +3,7 @@
 use crate::file::CallLine;
 use crate::{File, Optimized};
 use anyhow::{Context, Result};
-use clif_loopopt_exec::{Call, Job, Machine};
+use clif_loopopt_exec::{Call, Job, Machine, Undefined};
 
 /// What came of one call: an error if it failed, and the text to print for a `print` line.
 pub type Answer = Result<Option<String>>;
@@ -33,7 +33,11 @@ pub fn execute(
         data: file.data(),
         calls: calls(file).map(call).collect(),
     };
-    let outcomes = machine.run(&job).with_context(|| file.name().to_owned())?;
+    let outcomes = match machine.run(&job) {
+        // The functions have compiled, and only a call would need what they refer to.
+        Err(error) if job.calls.is_empty() && error.is::<Undefined>() => Vec::new(),
+        outcomes => outcomes.with_context(|| file.name().to_owned())?,
+    };
     let answers = calls(file).zip(outcomes).map(|((_, call), outcome)| {
         call.judge(&outcome.end, true)
             .with_context(|| file.at(call.line))

@@ -5,6 +5,7 @@ mod slots;
 mod tally;
 
 use crate::args::Check;
+use crate::output::say;
 use anyhow::{Context, Result, bail, ensure};
 use clif_loopopt_check::Params;
 use clif_loopopt_exec::{Job, Machine, catch_panic, symbol_name};
@@ -41,7 +42,9 @@ pub fn run(
         let func = units[*index].func();
         let title = format!("{}: {}", file.at(units[*index].line()), func.name);
         if !params.has_buffers() && accesses_memory(func) {
-            eprintln!("warning: {title} accesses memory, but no `; param:` describes a buffer");
+            say(format_args!(
+                "warning: {title} accesses memory, but no `; param:` describes a buffer"
+            ));
         }
         let needed = with_callees(*index, units, &by_name);
         let is_unchanged = |&n: &usize| *units[n].func() == optimized[n].func;
@@ -73,7 +76,7 @@ pub fn run(
                     )?;
                 }
             }
-            Err(cause) => eprintln!("{title} cannot be checked: {cause:#}"),
+            Err(cause) => say(format_args!("{title} cannot be checked: {cause:#}")),
         }
     }
     ensure!(failed == 0, "{failed} of {} functions failed", chosen.len());

@@ -1,6 +1,7 @@
 //! The command, as scripts use it.
 
 mod check;
+mod streams;
 mod support;
 
 use support::{FILL, SUM, assert_rejected, command, run, run_command, succeed, test};
@@ -91,18 +92,62 @@ block0(v0: i32):
 }
 
 #[test]
-fn line_endings_and_tabs_change_nothing() {
+fn line_endings_tabs_and_a_byte_order_mark_change_nothing() {
     let input = format!("test run\ntarget x86_64\n{SUM}; print: %sum(4)\n");
-    for subcommand in ["opt", "analyze", "run", "compile"] {
+    for subcommand in ["opt", "analyze", "run", "compile", "check"] {
         let expected = succeed(&[subcommand, "-"], &input);
         for variant in [
             input.replace('\n', "\r\n"),
             input.replace(' ', "\t"),
             input.trim_end().to_owned(),
+            format!("\u{feff}{input}"),
         ] {
             assert_eq!(succeed(&[subcommand, "-"], &variant), expected);
         }
     }
+    assert_eq!(test(&format!("\u{feff}{input}")).code, Some(0));
+}
+
+/// What `Function::display` prints for a function that reads a data object of `cranelift-module`.
+const DISPLAYED: &str = "function u0:0() -> i8 system_v {
+    gv0 = symbol colocated userextname0
+block0:
+    v0 = symbol_value.i64 gv0
+    v1 = load.i8 v0
+    return v1
+}
+";
+
+#[test]
+fn a_displayed_symbol_compiles() {
+    for input in [DISPLAYED, &DISPLAYED.replace("name0", "name7+8")] {
+        for subcommand in [&["compile", "-D"][..], &["opt"], &["run"]] {
+            for options in [&["-"][..], &["--stock", "-"]] {
+                succeed(&[subcommand, options].concat(), input);
+            }
+        }
+        succeed(&["analyze", "-"], input);
+        let output = succeed(&["opt", "-"], input);
+        assert!(output.contains("symbol colocated %userextname"), "{output}");
+        let header = "test compile\ntest optimize\ntarget x86_64\ntarget aarch64\n";
+        assert_eq!(test(&format!("{header}{input}")).code, Some(0));
+    }
+    let called = run(&["run", "-"], &format!("{DISPLAYED}; print: %f()"));
+    assert_rejected(&called, "%userextname0_1 is not defined");
+}
+
+#[test]
+fn a_displayed_symbol_is_no_callee_and_no_symbol_of_another_function() {
+    let reader = |index: u8| {
+        let declarations =
+            format!("name0 ; embedder: constant gv0 = i8 {index}\nfn0 = u0:1() -> i8\n");
+        let text = DISPLAYED.replace("name0\n", &declarations);
+        text.replace("u0:0", &format!("u0:{index}")) + &format!("; run: %f() == {index}\n")
+    };
+    let input = reader(1) + &reader(2);
+    succeed(&["run", "-"], &input);
+    succeed(&["check", "-"], &input);
+    succeed(&["run", "-"], &succeed(&["opt", "-"], &input));
 }
 
 #[test]
@@ -247,6 +292,14 @@ fn bad_input_gets_file_line_and_cause() {
             "<stdin>:9: the number of `v4000000000` is above",
         ),
         ("target z80".to_owned(), "<stdin>:1: "),
+        (
+            "\ntarget aarch64_be".to_owned(),
+            "<stdin>:2: Cranelift has no back end for `aarch64_be`",
+        ),
+        (
+            format!("\nset bb_padding_log2_minus_one=60\n{SUM}"),
+            "<stdin>:2: cannot apply `bb_padding_log2_minus_one=60`",
+        ),
     ];
     for subcommand in ["opt", "analyze", "compile", "run"] {
         for (input, cause) in &cases {
@@ -280,10 +333,35 @@ fn bad_options_are_named() {
             "cannot apply `has_avx` to aarch64",
         ),
         ("--set", "opt_level=fast", "cannot apply `opt_level=fast`"),
+        ("--target", "aarch64_be", "no back end for `aarch64_be`"),
+        ("--target", "arm64_32-apple-watchos", "no back end for"),
+        ("--set", "bb_padding_log2_minus_one=60", "from 0 to 21"),
+        ("--set", "log2_min_function_alignment=40", "from 0 to 12"),
+        ("--target", "x86_64 probestack_size_log2=32", "from 4 to 30"),
         ("--disable", "unrol", "invalid value 'unrol'"),
     ] {
         for subcommand in ["opt", "test"] {
             assert_rejected(&run(&[subcommand, option, value, "-"], SUM), cause);
+        }
+    }
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn code_for_another_abi_is_compiled_but_not_run() {
+    let input = format!("{SUM}; run: %sum(4) == 12");
+    for (target, cause) in [
+        ("x86_64-pc-windows-msvc", "convention of Windows"),
+        (
+            "x86_64 libcall_call_conv=windows_fastcall",
+            "convention of Windows",
+        ),
+        ("aarch64-unknown-linux-gnu_ilp32", "pointers have 32 bits"),
+    ] {
+        let args = |subcommand| [subcommand, "--target", target, "-"];
+        succeed(&args("compile"), &input);
+        for subcommand in ["run", "check"] {
+            assert_rejected(&run(&args(subcommand), &input), cause);
         }
     }
 }

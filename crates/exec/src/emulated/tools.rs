@@ -89,6 +89,12 @@ impl Tools {
                 "{architecture} is not emulated"
             )));
         };
+        if isa.pointer_bits() != 64 {
+            return Err(Unavailable::Unsupported(format!(
+                "there is no way to run {} code here: its pointers have 32 bits",
+                isa.triple()
+            )));
+        }
         let mut tried = TRIED.lock().unwrap_or_else(PoisonError::into_inner);
         tried
             .entry((guest.cpus)(isa))

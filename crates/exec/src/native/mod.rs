@@ -12,7 +12,7 @@ use crate::job::Outcome;
 use crate::program::{DAMAGE, Entry, Program, Stop};
 use anyhow::{Context, Result, ensure};
 use buffers::Buffers;
-use cranelift_codegen::isa::{OwnedTargetIsa, TargetIsa};
+use cranelift_codegen::isa::{CallConv, OwnedTargetIsa, TargetIsa};
 use jit::Jit;
 use std::time::Duration;
 
@@ -23,6 +23,13 @@ pub fn can_run(isa: &dyn TargetIsa) -> Result<(), String> {
         return Err(format!(
             "there is no way to run {} code here",
             isa.triple().architecture
+        ));
+    }
+    let default = isa.default_call_conv();
+    if [default, CallConv::for_libcall(isa.flags(), default)].contains(&CallConv::WindowsFastcall) {
+        return Err(format!(
+            "there is no way to run {} code here: it has the calling convention of Windows",
+            isa.triple()
         ));
     }
     for (wanted, present) in isa.isa_flags().iter().zip(host.isa_flags()) {

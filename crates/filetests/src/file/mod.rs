@@ -2,11 +2,12 @@
 
 mod calls;
 mod header;
+mod source;
 
 pub use calls::CallLine;
 pub use header::{Header, Target};
 
-use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, bail};
 use clif_loopopt::Transform;
 use clif_loopopt_exec::{Data, catch_panic, symbol_name};
 use clif_loopopt_facts::{self as facts, Facts};
@@ -17,9 +18,6 @@ use cranelift_codegen::settings::FlagsOrIsa;
 use cranelift_reader::{Details, ParseOptions, SourceMap};
 use std::fmt::Display;
 use std::ops::RangeInclusive;
-
-/// The highest number that a value, a block or a declaration can have.
-const HIGHEST_ENTITY: u32 = 20_000_000;
 
 /// What starts the body of a comment that describes a parameter.
 const PARAM: &str = "param:";
@@ -63,19 +61,19 @@ impl Comment {
 impl File {
     /// Parses `text`. Errors call it `name`.
     pub fn parse(name: &str, text: &str) -> Result<File> {
-        let lines: Vec<_> = text.split('\n').collect();
-        for (number, line) in (1..).zip(&lines) {
-            screen(line).with_context(|| format!("{name}:{number}"))?;
-        }
-        let parsed = catch_panic(|| cranelift_reader::parse_test(text, ParseOptions::default()))
-            .with_context(|| format!("{name}: Cranelift's parser gave up"))?
-            .map_err(|error| {
-                anyhow!(
-                    "{name}:{}: {}",
-                    error.location.line_number.max(1),
-                    error.message
-                )
-            })?;
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        let readable = &source::readable(name, text)?;
+        let lines: Vec<_> = readable.split('\n').collect();
+        let parsed =
+            catch_panic(|| cranelift_reader::parse_test(readable, ParseOptions::default()))
+                .with_context(|| format!("{name}: Cranelift's parser gave up"))?
+                .map_err(|error| {
+                    anyhow!(
+                        "{name}:{}: {}",
+                        error.location.line_number.max(1),
+                        error.message
+                    )
+                })?;
         // The reader gives no line for a comment, but its text is a slice of ours.
         let locate = |comment: &cranelift_reader::Comment| Comment {
             line: lines.partition_point(|line| line.as_ptr() <= comment.text.as_ptr()),
@@ -246,30 +244,6 @@ impl Unit {
             .location(entity.into())
             .map_or(self.line(), |location| location.line_number)
     }
-}
-
-/// Rejects what Cranelift's reader would silently misread, or run out of memory on.
-fn screen(line: &str) -> Result<()> {
-    // It would take the rest of the file for part of a comment.
-    ensure!(
-        !line.trim_end().contains('\r'),
-        "a carriage return without a line feed; end lines with LF or CRLF"
-    );
-    // It allocates every entity up to the highest number.
-    let code = line.split([';', '"']).next().unwrap_or_default();
-    for word in code.split(|c: char| !c.is_ascii_alphanumeric() && !"%_".contains(c)) {
-        let (kind, number) = word.split_at(word.find(|c: char| c.is_ascii_digit()).unwrap_or(0));
-        let is_entity = ["v", "block", "ss", "dss", "dt", "gv", "sig", "fn"].contains(&kind);
-        let too_high = is_entity
-            && number
-                .parse()
-                .is_ok_and(|number: u32| number > HIGHEST_ENTITY);
-        ensure!(
-            !too_high,
-            "the number of `{word}` is above {HIGHEST_ENTITY}"
-        );
-    }
-    Ok(())
 }
 
 /// What to verify `func` against when no target is chosen, under the settings of `isa`.
