@@ -8,6 +8,7 @@
 
 mod execute;
 mod file;
+mod interpretable;
 mod machine_code;
 mod pass;
 mod rewrite;

@@ -1,5 +1,6 @@
 //! Writes a file out again with its functions optimised, as text that stock Cranelift reads.
 
+use crate::interpretable::interpretable;
 use crate::{File, Optimized, Unit};
 use anyhow::{Context, Result};
 use clif_loopopt_exec::catch_panic;
@@ -83,7 +84,11 @@ impl File {
             let code = lines.map(|line| line.split(';').next().unwrap_or_default().trim_end());
             return code.flat_map(|line| [line, "\n"]).collect();
         }
-        unit.facts.binding().write(func)
+        let facts = unit.facts.binding();
+        if (self.header.tests.iter()).any(|test| test.name == "interpret") {
+            return facts.write(&interpretable(func));
+        }
+        facts.write(func)
     }
 }
 

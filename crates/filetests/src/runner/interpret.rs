@@ -3,15 +3,12 @@
 use super::{Verdict, isa_of, verdict};
 use crate::execute::calls;
 use crate::file::{Target, any_target};
+use crate::interpretable::interpretable;
 use crate::{File, Pass, Unit};
 use anyhow::{Context, Result, anyhow, bail};
 use clif_loopopt_exec::{End, in_child};
-use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::data_value::DataValue;
-use cranelift_codegen::ir::condcodes::FloatCC;
-use cranelift_codegen::ir::{
-    Endianness, Function, InstBuilder, InstructionData, LibCall, Opcode, SourceLoc, types,
-};
+use cranelift_codegen::ir::{Endianness, Function, LibCall, SourceLoc};
 use cranelift_interpreter::environment::FunctionStore;
 use cranelift_interpreter::interpreter::{Interpreter, InterpreterState, LibCallValues};
 use cranelift_interpreter::step::{ControlFlow, CraneliftTrap};
@@ -33,9 +30,8 @@ pub fn test(file: &File, targets: &[&Target], pass: &Pass) -> Result<Verdict> {
     let mut versions = Vec::new();
     for isa in &isas {
         let optimize = |unit: &Unit| {
-            Ok(pass
-                .run_on(file, unit, &**isa, any_target(&unit.func, &**isa))?
-                .func)
+            let optimized = pass.run_on(file, unit, &**isa, any_target(&unit.func, &**isa))?;
+            Ok(interpretable(&optimized.func))
         };
         let functions: Vec<_> = file.units.iter().map(optimize).collect::<Result<_>>()?;
         if !versions.contains(&functions) {
@@ -43,9 +39,7 @@ pub fn test(file: &File, targets: &[&Target], pass: &Pass) -> Result<Verdict> {
         }
     }
     let mut last = Verdict::Passed(Vec::new());
-    for mut functions in versions {
-        functions.iter_mut().for_each(remove_negative_offsets);
-        functions.iter_mut().for_each(expand_x86_conversions);
+    for functions in versions {
         last = match interpret_apart(file, &functions) {
             Ok(failed @ Verdict::Failed(_)) => return Ok(failed),
             Ok(_) if matches!(last, Verdict::Skipped(_)) => last,
@@ -123,63 +117,4 @@ fn libcall(call: LibCall, args: LibCallValues) -> Result<LibCallValues, Cranelif
         _ => return Err(CraneliftTrap::BadSignature),
     };
     Ok([result].into())
-}
-
-/// The interpreter zero-extends the offset of an access, so a negative one moves into the address.
-fn remove_negative_offsets(func: &mut Function) {
-    let mut cursor = FuncCursor::new(func);
-    while cursor.next_block().is_some() {
-        while let Some(inst) = cursor.next_inst() {
-            let mut data = cursor.func.dfg.insts[inst];
-            if let InstructionData::Load {
-                arg: address,
-                offset,
-                ..
-            }
-            | InstructionData::Store {
-                args: [_, address],
-                offset,
-                ..
-            } = &mut data
-                && i32::from(*offset) < 0
-                && cursor.func.dfg.value_type(*address) == types::I64
-            {
-                let distance = cursor.ins().iconst(types::I64, i64::from(*offset));
-                *address = cursor.ins().iadd(*address, distance);
-                *offset = 0.into();
-                cursor.func.dfg.insts[inst] = data;
-            }
-        }
-    }
-}
-
-/// The interpreter lacks `x86_cvtt2dq`, which gives the least `i32` for what does not fit one.
-fn expand_x86_conversions(func: &mut Function) {
-    let mut cursor = FuncCursor::new(func);
-    while cursor.next_block().is_some() {
-        while let Some(inst) = cursor.next_inst() {
-            let InstructionData::Unary {
-                opcode: Opcode::X86Cvtt2dq,
-                arg,
-            } = cursor.func.dfg.insts[inst]
-            else {
-                continue;
-            };
-            let floats = cursor.func.dfg.value_type(arg);
-            let ints = floats.as_int();
-            let least = cursor.ins().iconst(ints.lane_type(), i64::from(i32::MIN));
-            let limit = cursor.ins().fcvt_from_sint(floats.lane_type(), least);
-            let limit = cursor.ins().fneg(limit);
-            let mut result = cursor.ins().splat(ints, least);
-            for lane in 0..floats.lane_count() as u8 {
-                let x = cursor.ins().extractlane(arg, lane);
-                let magnitude = cursor.ins().fabs(x);
-                let fits = cursor.ins().fcmp(FloatCC::LessThan, magnitude, limit);
-                let converted = cursor.ins().fcvt_to_sint_sat(ints.lane_type(), x);
-                let converted = cursor.ins().select(fits, converted, least);
-                result = cursor.ins().insertlane(result, converted, lane);
-            }
-            cursor.func.replace(inst).bor(result, result);
-        }
-    }
 }
