@@ -102,6 +102,10 @@ pub fn optimize_traced(
     embedder: &dyn Embedder,
     trace: &mut dyn FnMut(&str, &Function),
 ) -> Vec<Remark> {
+    // Any change may need one more register, and so a frame.
+    if target::forbids_frame(isa, func) {
+        return Remark::for_each_loop(func, Reason::StackLimit);
+    }
     let Some(mut job) = Job::new(func, isa, config, embedder, trace) else {
         return Vec::new();
     };

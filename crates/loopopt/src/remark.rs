@@ -1,5 +1,6 @@
 //! What was done to each loop, or why not.
 
+use crate::ssa::Structure;
 use crate::{Transform, Transforms};
 use cranelift_codegen::ir::{Block, Function, Inst, Opcode, SourceLoc, Type};
 use std::fmt;
@@ -30,6 +31,19 @@ impl Remark {
             srcloc,
             outcome,
         }
+    }
+
+    /// Declines every loop of `func`.
+    pub(crate) fn for_each_loop(func: &Function, reason: Reason) -> Vec<Remark> {
+        let (loops, transform) = (&Structure::new(func).loops, Transform::FastLoop);
+        let remark = |l| {
+            Remark::new(
+                func,
+                loops.header(l),
+                Outcome::Declined { transform, reason },
+            )
+        };
+        loops.loops().map(remark).collect()
     }
 }
 
@@ -121,6 +135,8 @@ pub enum Reason {
     MayNotEnd,
     /// The condition of a Spectre guard is computed from a value of the loop.
     SpectreGuard,
+    /// The function has a stack limit, which the target cannot test once new code needs a frame.
+    StackLimit,
 }
 
 impl Reason {
@@ -154,6 +170,7 @@ impl Reason {
             Reason::NoClosedForm => "a value has no closed form",
             Reason::MayNotEnd => "it may not end",
             Reason::SpectreGuard => "a Spectre guard depends on it",
+            Reason::StackLimit => "the target cannot test its function's stack limit",
         }
     }
 }

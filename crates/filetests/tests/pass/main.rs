@@ -3,6 +3,7 @@
 mod bounded;
 mod hazards;
 mod huge;
+mod portable;
 mod preserved;
 mod repeatable;
 mod support;

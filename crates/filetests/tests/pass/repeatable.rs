@@ -1,16 +1,6 @@
 //! The output depends on the input alone, and a function without loops is not touched.
 
-use crate::support::{TARGETS, isa, optimized, parse};
-use cranelift_codegen::ir::Function;
-use std::path::Path;
-
-/// Every function of the filetests.
-fn corpus() -> Vec<Function> {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../filetests");
-    let read = |path| cranelift_reader::parse_functions(&std::fs::read_to_string(path).unwrap());
-    let paths = clif_loopopt_filetests::find_tests(&root).unwrap();
-    paths.iter().flat_map(|path| read(path).unwrap()).collect()
-}
+use crate::support::{TARGETS, corpus, isa, optimized, parse};
 
 #[test]
 fn threads_and_earlier_functions_do_not_change_the_output() {

@@ -5,6 +5,7 @@ use clif_loopopt_exec::{Call, Job, Machine};
 use cranelift_codegen::data_value::DataValue;
 use cranelift_codegen::ir::{Function, Inst};
 use cranelift_codegen::isa::{OwnedTargetIsa, TargetIsa};
+use std::path::{Path, PathBuf};
 
 /// One target of each architecture, each with vectors.
 pub const TARGETS: [&str; 3] = ["x86_64 nehalem", "aarch64", "riscv64 has_v"];
@@ -16,6 +17,22 @@ pub fn isa(target: &str) -> OwnedTargetIsa {
 pub fn parse(text: &str) -> Function {
     let parsed = cranelift_reader::parse_functions(text);
     parsed.unwrap_or_else(|e| panic!("{e}\n{text}")).remove(0)
+}
+
+/// The path and the text of each filetest.
+pub fn filetests() -> impl Iterator<Item = (PathBuf, String)> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../filetests");
+    let paths = clif_loopopt_filetests::find_tests(&root).unwrap();
+    paths.into_iter().map(|path| {
+        let text = std::fs::read_to_string(&path).unwrap();
+        (path, text)
+    })
+}
+
+/// Every function of the filetests.
+pub fn corpus() -> Vec<Function> {
+    let functions = |(_, text): (_, String)| cranelift_reader::parse_functions(&text).unwrap();
+    filetests().flat_map(functions).collect()
 }
 
 pub fn instructions(func: &Function) -> impl Iterator<Item = Inst> {

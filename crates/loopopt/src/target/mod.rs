@@ -11,7 +11,7 @@ pub(crate) use shuffle::Shuffle;
 
 use crate::form::{Form, Imm, Op};
 use cranelift_codegen::ir::condcodes::FloatCC;
-use cranelift_codegen::ir::{Endianness, Opcode, Type};
+use cranelift_codegen::ir::{Endianness, Function, Opcode, Type};
 use cranelift_codegen::isa::TargetIsa;
 
 /// The description of one target with one set of features. Costs are in instructions.
@@ -77,6 +77,12 @@ const CONSERVATIVE: Target = Target {
     select: 1,
     vectors: None,
 };
+
+/// Whether `func` compiles only as long as it needs no stack frame. Pulley cannot test a stack
+/// limit, and Cranelift leaves the test out just where there is no frame.
+pub(crate) fn forbids_frame(isa: &dyn TargetIsa, func: &Function) -> bool {
+    func.stack_limit.is_some() && isa.name().starts_with("pulley")
+}
 
 impl Target {
     pub fn of(isa: &dyn TargetIsa) -> Target {
