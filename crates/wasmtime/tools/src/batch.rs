@@ -4,19 +4,18 @@ use crate::compare::{Agreement, Case, End};
 use crate::generate::{self, Generated, Generator};
 use crate::observe::{Compiled, Seen, Watch};
 use crate::spectre::{self, Bound};
-use anyhow::{Context, Result, bail, ensure};
+use crate::worker::{self, Worker};
+use anyhow::{Context, Result, ensure};
 use clif_loopopt::Outcome;
-use rayon::prelude::*;
 use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZero;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
-use std::{fs, thread};
+use std::process::Command;
+use std::sync::{Mutex, mpsc};
+use std::{env, fs, thread};
 
-/// A module takes milliseconds, so after this long without a result one is taken to hang.
-const PATIENCE: Duration = Duration::from_secs(180);
-
-const MAX_FAILURES: usize = 10;
+const EXCUSED: &str =
+    "a trap's offset is excused, since Cranelift names another or none without the pass";
 
 /// Options of [`run`].
 #[derive(clap::Args)]
@@ -33,6 +32,15 @@ pub struct Args {
     /// Where failing modules and their CLIF go [default: target/wasmtime/failures]
     #[arg(long, value_name = "DIR")]
     failures: Option<PathBuf>,
+    /// Stop after this many failures
+    #[arg(long, value_name = "COUNT", default_value = "10")]
+    max_failures: NonZero<usize>,
+    /// How many processes run modules [default: one for each core]
+    #[arg(long, value_name = "COUNT")]
+    jobs: Option<NonZero<usize>>,
+    /// Be one of those processes
+    #[arg(long, hide = true)]
+    worker: bool,
 }
 
 /// What one module exercised.
@@ -43,49 +51,62 @@ pub fn run(args: &Args) -> Result<()> {
     let dir = args.failures.clone();
     let dir = dir.unwrap_or_else(|| xtask::work_dir().join("failures"));
     fs::create_dir_all(&dir).with_context(|| format!("cannot create {}", dir.display()))?;
+    if args.worker {
+        return worker::serve(|seed| {
+            let tags = check(&generate::module(seed.parse()?, args.generator)?, &dir)?;
+            Ok(Vec::from_iter(tags).join("\n"))
+        });
+    }
     let end = args.seed.checked_add(args.count);
-    let seeds = args.seed..end.context("the last seed does not fit in 64 bits")?;
+    let seeds = &Mutex::new(args.seed..end.context("the last seed does not fit in 64 bits")?);
+    let jobs = args.jobs.map_or_else(thread::available_parallelism, Ok)?;
+    let program = env::current_exe()?;
 
-    let (sender, results) = mpsc::channel();
-    let (generator, workers_dir) = (args.generator, dir.clone());
-    let workers = thread::spawn(move || {
-        seeds.into_par_iter().try_for_each(|seed| {
-            let result = check(&generate::module(seed, generator)?, &workers_dir);
-            anyhow::Ok(sender.send(result.with_context(|| format!("seed {seed}")))?)
-        })
-    });
-
-    let (mut totals, mut agreed, mut failed) = (BTreeMap::<_, u64>::new(), 0, 0);
-    while failed < MAX_FAILURES {
-        match results.recv_timeout(PATIENCE) {
-            Ok(Ok(tags)) => {
-                agreed += 1;
-                for tag in tags {
-                    *totals.entry(tag).or_default() += 1;
+    let (mut totals, mut agreed, mut failed) = (BTreeMap::<String, u64>::new(), 0, 0);
+    thread::scope(|scope| {
+        let (sender, answers) = mpsc::channel();
+        for _ in 0..jobs.get() {
+            let mut command = Command::new(&program);
+            command.args(env::args_os().skip(1)).arg("--worker");
+            let (mut worker, sender) = (Worker::new(command), sender.clone());
+            scope.spawn(move || {
+                std::iter::from_fn(|| seeds.lock().ok()?.next())
+                    .try_for_each(|seed| sender.send((seed, worker.ask(&seed.to_string()))))
+            });
+        }
+        drop(sender);
+        for (seed, answer) in answers {
+            match answer {
+                Ok(tags) => {
+                    agreed += 1;
+                    for tag in tags.lines() {
+                        *totals.entry(tag.into()).or_default() += 1;
+                    }
+                }
+                Err(error) => {
+                    failed += 1;
+                    println!("seed {seed}: {error:#}\n");
                 }
             }
-            Ok(Err(error)) => {
-                failed += 1;
-                println!("{error:#}\n");
+            if failed == args.max_failures.get() {
+                break;
             }
-            Err(RecvTimeoutError::Timeout) => bail!("a module hangs; see {}", dir.display()),
-            Err(RecvTimeoutError::Disconnected) => break,
         }
-    }
+    });
+    let excused = totals.remove(EXCUSED).unwrap_or(0);
     for (tag, count) in totals {
         println!("{count:>8}  {tag}");
     }
     println!("{agreed} modules agree, {failed} fail");
+    println!("in {excused} of those that agree, {EXCUSED}");
     ensure!(failed == 0, "the failing modules are in {}", dir.display());
-    workers
-        .join()
-        .unwrap_or_else(|_| bail!("a worker panicked"))
+    Ok(())
 }
 
 /// Fails if the module behaves differently with the pass, and then leaves it and its CLIF in `dir`.
 pub fn check(generated: &Generated, dir: &Path) -> Result<Tags> {
     let Generated { name, case, .. } = generated;
-    // Written first, so that a crash or a hang leaves it behind.
+    // Written first, so that a crash or a hang leaves them behind.
     let extension = if case.wasm.starts_with(b"\0asm") {
         "wasm"
     } else {
@@ -94,23 +115,20 @@ pub fn check(generated: &Generated, dir: &Path) -> Result<Tags> {
     let path = dir.join(format!("{name}.{extension}"));
     fs::write(&path, &case.wasm).with_context(|| format!("cannot write {}", path.display()))?;
     let on = case.compile(Watch::Clif)?;
-    let tags = examine(generated, &on);
-    if tags.is_ok() {
-        fs::remove_file(path)?;
-    } else {
-        crate::dump::write(&on, dir, name)?;
-    }
-    tags.with_context(|| format!("{name} with {}", case.options))
+    crate::dump::write(&on, dir, name)?;
+    let tags = examine(generated, &on).with_context(|| format!("{name} with {}", case.options))?;
+    fs::remove_file(path)?;
+    crate::dump::paths(dir, name)
+        .iter()
+        .try_for_each(fs::remove_file)?;
+    Ok(tags)
 }
 
 fn examine(generated: &Generated, on: &Compiled) -> Result<Tags> {
     let mut tags = generated.tags.clone();
-    let Agreement {
-        ends,
-        other_offsets,
-    } = generated.case.compare(on)?;
-    if other_offsets.is_some() {
-        tags.insert("a trap's offsets agree only with Cranelift's folding prevented".into());
+    let Agreement { ends, excused } = generated.case.compare(on)?;
+    if excused > 0 {
+        tags.insert(EXCUSED.into());
     }
     if ends.is_empty() {
         tags.insert("end: no call was made".into());

@@ -51,6 +51,13 @@ impl End {
         matches!((self, other), (End::Trapped(x, _), End::Trapped(y, _)) if x == y)
     }
 
+    fn offsets(&self) -> &[Option<usize>] {
+        match self {
+            End::Trapped(_, offsets) => offsets,
+            _ => &[],
+        }
+    }
+
     fn of_error(error: &wasmtime::Error) -> Self {
         let frames = error.downcast_ref::<WasmBacktrace>().map(|b| b.frames());
         let offsets = frames.into_iter().flatten().map(|f| f.module_offset());
@@ -189,8 +196,28 @@ pub struct Case {
 pub struct Agreement {
     /// How each call ended. Empty if both sides fail to instantiate in the same way.
     pub ends: Vec<End>,
-    /// The first call whose trap has other Wasm offsets with the pass.
-    pub other_offsets: Option<String>,
+    /// How many traps have other Wasm offsets with the pass, where Cranelift without it already
+    /// names no offset or that of another instruction.
+    pub excused: usize,
+}
+
+/// How instantiation or a call ended on both sides, which differ at most in a trap's offsets.
+struct Step {
+    /// `None` for instantiation.
+    call: Option<usize>,
+    off: End,
+    on: End,
+}
+
+impl Step {
+    /// Whether each offset that the pass changes is one that folding has changed without it, and
+    /// gives way to another, not to none. `unfolded` is the same step with folding prevented.
+    fn is_excused(&self, unfolded: &Step) -> bool {
+        let [off, on, own] = [&self.off, &self.on, &unfolded.off].map(End::offsets);
+        let mut frames = off.iter().zip(on).zip(own);
+        off.len() == on.len()
+            && frames.all(|((off, on), own)| off == on || (off != own && on.is_some()))
+    }
 }
 
 impl Case {
@@ -202,8 +229,9 @@ impl Case {
 
     /// Runs `on` beside the module compiled without the pass. Fails if they differ.
     ///
-    /// Which instruction Cranelift blames for a trap depends on what it has folded. So where only
-    /// offsets differ, both sides run again with that folding prevented, and have to agree then.
+    /// Cranelift can fold a trapping instruction into another, and then names that one's offset or
+    /// none. Only where it does so without the pass may an offset differ, though not
+    /// vanish. With folding prevented none may differ.
     pub fn compare(&self, on: &Compiled) -> Result<Agreement> {
         let off = Module::new(&self.options.pass(false).engine()?, &self.wasm);
         let off = off
@@ -213,35 +241,60 @@ impl Case {
             Ok(module) => module,
             Err(error) => bail!("compiling with the pass: {error:#}"),
         };
-        let agreement = self.run_both(&off, on)?;
-        if agreement.other_offsets.is_some() {
+        let steps = self.run_both(&off, on)?;
+        let moved = |step: &&Step| step.off != step.on;
+        let excused = steps.iter().filter(moved).count();
+        if excused > 0 {
             let exact = |pass| self.compile(Watch::ExactTraps { pass })?.module;
-            if let Some(difference) = self.run_both(&exact(false)?, &exact(true)?)?.other_offsets {
-                bail!("a trap has moved, in {difference}");
+            let unfolded = self.run_both(&exact(false)?, &exact(true)?)?;
+            if let Some(step) = unfolded.iter().find(moved) {
+                bail!(
+                    "a trap has moved, with folding prevented, in {}",
+                    self.describe(step)
+                );
+            }
+            for step in steps.iter().filter(moved) {
+                let twin = unfolded.iter().find(|twin| twin.call == step.call);
+                ensure!(
+                    twin.is_some_and(|twin| step.is_excused(twin)),
+                    "a trap has lost its offset, in {}",
+                    self.describe(step)
+                );
             }
         }
-        Ok(agreement)
+        let calls = steps.into_iter().filter(|step| step.call.is_some());
+        let ends = calls.map(|step| step.on).collect();
+        Ok(Agreement { ends, excused })
     }
 
-    fn run_both(&self, off: &Module, on: &Module) -> Result<Agreement> {
-        let mut agreement = Agreement::default();
+    fn describe(&self, Step { call, off, on }: &Step) -> String {
+        let what = call.map_or("instantiation".into(), |nth| {
+            format!("call {nth}, {:?}", self.calls[nth])
+        });
+        format!("{what}:\noff: {off:x?}\n on: {on:x?}")
+    }
+
+    fn step(&self, call: Option<usize>, off: End, on: End) -> Result<Step> {
+        let step = Step { call, off, on };
+        let is_alike = step.off == step.on || step.off.is_same_trap(&step.on);
+        ensure!(is_alike, self.describe(&step));
+        Ok(step)
+    }
+
+    fn run_both(&self, off: &Module, on: &Module) -> Result<Vec<Step>> {
         let (mut off, mut on) = match (Running::new(off), Running::new(on)) {
             (Ok(off), Ok(on)) => (off, on),
             (off, on) => {
-                let [off, on] = [off, on].map(|side| side.err().as_ref().map(End::of_error));
-                let difference = format!("instantiation, with {off:?} off and {on:?} on");
-                match (&off, &on) {
-                    _ if off == on => {}
-                    (Some(x), Some(y)) if x.is_same_trap(y) => {
-                        agreement.other_offsets = Some(difference);
-                    }
-                    _ => bail!(difference),
-                }
-                return Ok(agreement);
+                let [off, on] = [off, on].map(|side| match side {
+                    Ok(_) => End::Returned(Vec::new()),
+                    Err(error) => End::of_error(&error),
+                });
+                return Ok(vec![self.step(None, off, on)?]);
             }
         };
         off.fill(self.seed);
         on.fill(self.seed);
+        let mut steps = Vec::new();
         for (nth, call) in self.calls.iter().enumerate() {
             let (expected, end) = (off.call(call)?, on.call(call)?);
             // The pass may change the size of a frame.
@@ -249,17 +302,11 @@ impl Case {
             if overflows(&expected) || overflows(&end) {
                 break;
             }
-            if expected != end {
-                let difference =
-                    format!("call {nth}, {call:?}:\noff: {expected:x?}\n on: {end:x?}");
-                ensure!(expected.is_same_trap(&end), difference);
-                agreement.other_offsets.get_or_insert(difference);
-            }
+            steps.push(self.step(Some(nth), expected, end)?);
             on.matches(&mut off)
                 .with_context(|| format!("after call {nth}, {call:?}"))?;
-            agreement.ends.push(end);
         }
-        Ok(agreement)
+        Ok(steps)
     }
 
     /// Makes the calls under [`Watch::Counts`].

@@ -5,13 +5,18 @@ use anyhow::{Context, Result};
 use clif_loopopt_wasmtime::Facts;
 use cranelift_codegen::ir::Function;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// The name of each function that the module defines, or its index where it has none.
 pub fn function_names(module: &wasmtime::Module) -> Vec<String> {
     let functions = module.functions().enumerate();
     let names = functions.map(|(index, f)| f.name.unwrap_or_else(|| index.to_string()));
     names.collect()
+}
+
+/// The files that [`write`] writes: before the pass, and after it.
+pub fn paths(dir: &Path, stem: &str) -> [PathBuf; 2] {
+    ["before", "after"].map(|suffix| dir.join(format!("{stem}.{suffix}.clif")))
 }
 
 /// Writes `STEM.before.clif`, and `STEM.after.clif` with the remarks, into `dir`.
@@ -37,8 +42,7 @@ pub fn write(compiled: &Compiled, dir: &Path, stem: &str) -> Result<()> {
         }
     }
     fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
-    for (suffix, text) in [("before", before), ("after", after)] {
-        let path = dir.join(format!("{stem}.{suffix}.clif"));
+    for (path, text) in paths(dir, stem).into_iter().zip([before, after]) {
         fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
     }
     Ok(())

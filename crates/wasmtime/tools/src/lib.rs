@@ -12,3 +12,4 @@ pub mod observe;
 pub mod options;
 pub mod spec;
 pub mod spectre;
+pub mod worker;

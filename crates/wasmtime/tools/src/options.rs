@@ -71,6 +71,24 @@ impl Options {
         self
     }
 
+    /// These options, for an x86-64 processor that has only SSE.
+    #[must_use]
+    pub fn without_avx(self) -> Self {
+        let features = [
+            "avx",
+            "avx2",
+            "fma",
+            "avx512f",
+            "avx512vl",
+            "avx512dq",
+            "avx512bitalg",
+            "avx512vbmi",
+        ];
+        features.iter().fold(self, |options, feature| {
+            options.with(&format!("-Ccranelift-has_{feature}=false"))
+        })
+    }
+
     /// These options, with the pass on or off.
     #[must_use]
     pub fn pass(&self, on: bool) -> Self {

@@ -14,6 +14,13 @@ pub struct Element {
 }
 
 impl Element {
+    pub const VECTOR: Element = Element {
+        ty: "v128",
+        bytes: 16,
+        load: "load",
+        store: "store",
+    };
+
     pub fn any(rng: &mut Rng) -> Self {
         let (ty, bytes, load, store) = pick(
             rng,
@@ -31,6 +38,10 @@ impl Element {
                 ("f32", 4, "load", "store"),
                 ("f64", 8, "load", "store"),
                 ("v128", 16, "load", "store"),
+                ("v128", 16, "load", "store"),
+                ("v128", 8, "load8x8_s", "store64_lane"),
+                ("v128", 8, "load64_zero", "store64_lane"),
+                ("v128", 4, "load32_splat", "store32_lane"),
             ],
         );
         Element {
@@ -39,6 +50,18 @@ impl Element {
             load,
             store,
         }
+    }
+
+    /// `address` is the immediates and the address operand.
+    pub fn load(&self, address: &str) -> String {
+        format!("({}.{} {address})", self.ty, self.load)
+    }
+
+    pub fn store(&self, address: &str, value: &str) -> String {
+        let Element { ty, store, .. } = self;
+        // A lane is the last of the immediates.
+        let lane = if store.ends_with("_lane") { "1 (" } else { "(" };
+        format!("({ty}.{store} {} {value})", address.replacen('(', lane, 1))
     }
 }
 
@@ -73,15 +96,24 @@ impl Builder {
         constant(self.word, value)
     }
 
-    /// `outer` is the index of the enclosing loop.
-    pub fn stream(&mut self, pointer: usize, outer: Option<&str>) -> Stream {
-        let word = self.word;
+    /// Mostly the program's theme.
+    pub fn element(&mut self) -> Element {
         let element = if self.one_in(5) {
             Element::any(self.dice.roll())
         } else {
             self.theme
         };
-        let steps = if self.plain {
+        self.has_floats |= element.ty.starts_with('f');
+        element
+    }
+
+    /// `outer` is the index of the enclosing loop.
+    pub fn stream(&mut self, pointer: usize, outer: Option<&str>) -> Stream {
+        let word = self.word;
+        let element = self.element();
+        let steps = if self.idiom.is_some() && self.plain {
+            &[1][..]
+        } else if self.plain {
             &[1, 1, 1, 1, 1, 1, -1, 2][..]
         } else {
             &[1, 1, 1, -1, 2, 3, 4, 0, -2, 33]
@@ -106,6 +138,31 @@ impl Builder {
         }
     }
 
+    /// Where `stream` is in the first copy of the body.
+    fn start_of_pass(&self, place: &Place, stream: &Stream) -> String {
+        let (word, index, Stream { stride, first, .. }) = (self.word, &place.index, stream);
+        match &stream.pointer {
+            Some(pointer) => format!("(local.get {pointer})"),
+            None if stride.count_ones() == 1 => {
+                let shift = self.word_const(stride.trailing_zeros().into());
+                format!("({word}.add {first} ({word}.shl (local.get {index}) {shift}))")
+            }
+            None => format!(
+                "({word}.add ({word}.mul (local.get {index}) {}) {first})",
+                self.word_const(*stride)
+            ),
+        }
+    }
+
+    /// Where `stream` is in this copy, as an operand alone.
+    pub fn operand(&self, place: &Place, stream: &Stream) -> String {
+        let start = self.start_of_pass(place, stream);
+        match place.copy * stream.stride {
+            0 => start,
+            added => format!("({}.add {start} {})", self.word, self.word_const(added)),
+        }
+    }
+
     /// The immediates and the address operand of an access to `stream`.
     pub fn address(&mut self, place: &Place, stream: &Stream) -> String {
         let Stream {
@@ -124,18 +181,7 @@ impl Builder {
                 self.word_const(mask)
             );
         }
-        let index = &place.index;
-        let address = match &stream.pointer {
-            Some(pointer) => format!("(local.get {pointer})"),
-            None if stride.count_ones() == 1 => {
-                let shift = self.word_const(stride.trailing_zeros().into());
-                format!("({word}.add {first} ({word}.shl (local.get {index}) {shift}))")
-            }
-            None => format!(
-                "({word}.add ({word}.mul (local.get {index}) {}) {first})",
-                self.word_const(*stride)
-            ),
-        };
+        let address = self.start_of_pass(place, stream);
         let neighbour = self.pick(&[0, 0, 0, 0, 0, 0, 1, -1, 2]) * stream.element.bytes as i64;
         let far = if self.one_in(30) {
             self.pick(&[1024, 4096, 60_000, 70_000])
@@ -153,13 +199,11 @@ impl Builder {
     }
 
     pub fn load(&mut self, place: &Place, stream: &Stream) -> String {
-        let Element { ty, load, .. } = stream.element;
-        format!("({ty}.{load} {})", self.address(place, stream))
+        stream.element.load(&self.address(place, stream))
     }
 
     pub fn store(&mut self, place: &Place, stream: &Stream, value: &str) -> String {
-        let Element { ty, store, .. } = stream.element;
-        format!("({ty}.{store} {} {value})", self.address(place, stream))
+        stream.element.store(&self.address(place, stream), value)
     }
 }
 

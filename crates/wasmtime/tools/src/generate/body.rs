@@ -29,17 +29,13 @@ pub fn convert(value: &str, from: &str, to: &str, signed: bool) -> String {
 }
 
 impl Builder {
-    fn any_stream(&mut self, place: &Place) -> Stream {
+    pub fn any_stream(&mut self, place: &Place) -> Stream {
         place.streams[self.dice.roll().usize(..place.streams.len())].clone()
     }
 
-    fn operator(&mut self, ty: &str) -> String {
+    pub fn operator(&mut self, ty: &str) -> String {
         let op = match ty {
-            "v128" => {
-                return self
-                    .pick(&["i32x4.add", "i16x8.mul", "i8x16.max_u", "v128.xor"])
-                    .into();
-            }
+            "v128" => return self.vector_operator().into(),
             "f32" | "f64" => self.pick(&["add", "add", "sub", "mul", "div", "min", "max"]),
             _ if !self.plain && self.one_in(8) => {
                 self.pick(&["div_u", "div_s", "rem_u", "rem_s", "rotl"])
@@ -88,6 +84,7 @@ impl Builder {
                 );
                 format!("({ty}.{op} {x} {})", constant(ty, count))
             }
+            (0 | 2, "v128") => self.vector_operation(place, &x),
             (1, _) => {
                 let y = self.expression(place, ty, depth - 1);
                 format!("(select {x} {y} {})", self.condition(place))
@@ -118,7 +115,7 @@ impl Builder {
     }
 
     /// A condition that holds in few iterations.
-    fn rarely(&mut self, place: &Place) -> String {
+    pub fn rarely(&mut self, place: &Place) -> String {
         let word = self.word;
         if self.dice.roll().bool() {
             let (op, at) = (
@@ -137,6 +134,11 @@ impl Builder {
     }
 
     pub fn statement(&mut self, place: &Place) -> String {
+        if let Some(idiom) = self.idiom
+            && !self.one_in(4)
+        {
+            return self.idiom(idiom, place);
+        }
         let (local, ty) = place.carried[self.dice.roll().usize(..place.carried.len())].clone();
         match self.dice.roll().u8(..if self.plain { 9 } else { 14 }) {
             0..5 => {

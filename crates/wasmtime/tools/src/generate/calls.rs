@@ -49,7 +49,12 @@ fn arguments(rng: &mut Rng, program: &Program) -> Vec<Val> {
             _ => number(rng),
         };
     }
-    let words = [n, m, number(rng)].into_iter().chain(pointers);
+    let end = program.ends[1] as i64;
+    let fixed = pick(rng, &[0, 0, 0, end, end, 512]) + rng.i64(-2..=6) * pick(rng, &[8, 8, -8, 1]);
+    let words = [n, m, number(rng)]
+        .into_iter()
+        .chain(pointers)
+        .chain([fixed]);
     let words = words.map(|word| {
         if program.wide {
             Val::I64(word)

@@ -55,8 +55,12 @@ impl Builder {
         }
 
         // Each copy of the body starts from the same random state.
-        let statements = self.pick(&[1, 1, 1, 2, 2, 3, 4]);
-        let copies = self.pick(&[1, 1, 1, 2, 4, 3]);
+        let (mut statements, mut copies) = (1, 1);
+        // An idiom is long already, and the pass leaves long bodies alone.
+        if self.idiom.is_none() || self.one_in(3) {
+            statements = self.pick(&[1, 1, 1, 2, 2, 3, 4]);
+            copies = self.pick(&[1, 1, 1, 2, 4, 3]);
+        }
         let (dice, mut bodies) = (self.dice.clone(), Vec::new());
         for copy in 0..copies {
             place.copy = copy;

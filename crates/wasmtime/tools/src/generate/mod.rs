@@ -4,8 +4,10 @@ mod address;
 mod body;
 mod calls;
 mod dice;
+mod idioms;
 mod loops;
 mod program;
+mod simd;
 mod smith;
 
 use crate::compare::Case;
@@ -68,6 +70,12 @@ fn generate(seed: u64, script: &[u8], generator: Option<Generator>) -> Result<Ge
             tags.insert(format!("option: {option}"));
             options = options.with(option);
         }
+    }
+
+    // Without AVX, an instruction faults if its operand in memory is not aligned.
+    if one_in(dice.roll(), 3) && cfg!(target_arch = "x86_64") {
+        tags.insert("option: no AVX".into());
+        options = options.without_avx();
     }
 
     let by_seed = if seed % 4 == 3 {

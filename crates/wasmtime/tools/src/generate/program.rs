@@ -1,11 +1,13 @@
 //! A loop program as Wasm text: its memories, and the function `f` that holds the loops.
 //!
-//! `f` takes two trip counts `$n` and `$m`, a start `$s`, three pointers `$p0` to `$p2`, and a
-//! number `$x`. It ends for all arguments. The host sees the memories, which may be shared or
-//! private, through the exported memory `io` and the functions `copy_in` and `copy_out`.
+//! `f` takes two trip counts `$n` and `$m`, a start `$s`, three pointers `$p0` to `$p2`, an
+//! address `$c` in the memory of `$p1`, and a number `$x`. It ends for all arguments. The host sees
+//! the memories, which may be shared or private, through the exported memory `io` and the functions
+//! `copy_in` and `copy_out`.
 
 use super::address::Element;
 use super::dice::Dice;
+use super::idioms::Idiom;
 use super::{one_in, pick};
 use crate::options::Checks;
 use std::collections::BTreeSet;
@@ -39,6 +41,8 @@ pub struct Builder {
     pub theme: Element,
     /// Whether to keep to what a vectoriser can take.
     pub plain: bool,
+    /// What most statements are, in some programs.
+    pub idiom: Option<Idiom>,
     pub locals: Vec<&'static str>,
     pub has_floats: bool,
     pub features: BTreeSet<&'static str>,
@@ -97,13 +101,31 @@ fn memory(b: &mut Builder, checks: Checks) -> Memory {
 }
 
 pub fn generate(mut dice: Dice, checks: Checks) -> Program {
-    let wide = one_in(dice.roll(), 6);
+    let idiom = pick(
+        dice.roll(),
+        &[Idiom::Bulk, Idiom::Invariant, Idiom::Indirect],
+    );
+    let idiom = (dice.roll().u8(..8) < 3).then_some(idiom);
+    // Only a 64-bit address can wrap in the host's arithmetic too.
+    let wide = one_in(
+        dice.roll(),
+        if matches!(idiom, Some(Idiom::Invariant)) {
+            2
+        } else {
+            6
+        },
+    );
     let count = pick(dice.roll(), &[1, 1, 1, 2, 3]);
     let mut b = Builder {
         word: if wide { "i64" } else { "i32" },
         memory_of: [0; POINTERS].map(|_| dice.roll().usize(..count)),
-        theme: Element::any(dice.roll()),
-        plain: dice.roll().bool(),
+        theme: match idiom {
+            // Only a vector's alignment can fault.
+            Some(Idiom::Bulk) if dice.roll().bool() => Element::VECTOR,
+            _ => Element::any(dice.roll()),
+        },
+        plain: !one_in(dice.roll(), if idiom.is_some() { 4 } else { 2 }),
+        idiom,
         locals: Vec::new(),
         has_floats: false,
         features: BTreeSet::new(),
@@ -142,7 +164,8 @@ pub fn generate(mut dice: Dice, checks: Checks) -> Program {
             values += &format!("(local.get $l{index}) ");
         }
     }
-    let params = ["n", "m", "s", "p0", "p1", "p2"].map(|name| format!("(param ${name} {word})"));
+    let params =
+        ["n", "m", "s", "p0", "p1", "p2", "c"].map(|name| format!("(param ${name} {word})"));
     let grown = b.memory_of[0];
     text += &format!(
         r#"(global $g (export "g") (mut i32) (i32.const 0))

@@ -1,8 +1,12 @@
 //! Tests of the patched Wasmtime. Run them with `cargo xtask wasm-test`.
 
+mod bulk;
+mod checker;
 mod command;
 mod facts;
+mod invariants;
 mod metering;
+mod offsets;
 mod references;
 mod sandbox;
 mod spectre;
@@ -11,7 +15,7 @@ use clif_loopopt_wasm::batch::executed;
 use clif_loopopt_wasm::compare::{Call, Case, End};
 use clif_loopopt_wasm::observe::Watch;
 use clif_loopopt_wasm::options::Options;
-use wasmtime::Val;
+use wasmtime::{Trap, Val};
 
 const PAGE: i32 = 1 << 16;
 
@@ -41,6 +45,10 @@ fn case(text: &str, options: Options, calls: impl IntoIterator<Item = Call>) -> 
         options,
         seed: 1,
     }
+}
+
+fn is_out_of_bounds(end: &End) -> bool {
+    matches!(end, End::Trapped(Trap::MemoryOutOfBounds, _))
 }
 
 /// How each call ends, which has to be the same with and without the pass.

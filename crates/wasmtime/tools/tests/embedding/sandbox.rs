@@ -1,14 +1,10 @@
 //! Loops at the edges of memory, under every kind of bounds check.
 
-use crate::{PAGE, agreed, agreed_and_fast, call, case, copy_module};
+use crate::{PAGE, agreed, agreed_and_fast, call, case, copy_module, is_out_of_bounds};
 use clap::ValueEnum;
 use clif_loopopt_wasm::compare::{Call, End};
 use clif_loopopt_wasm::options::Checks;
 use wasmtime::{Trap, Val};
-
-fn is_out_of_bounds(end: &End) -> bool {
-    matches!(end, End::Trapped(Trap::MemoryOutOfBounds, _))
-}
 
 /// Copies of 100 elements whose source or target ends `past` bytes behind `end`, for each `past`
 /// from -3 to 70. So the fault falls in each lane, and also within an element.
