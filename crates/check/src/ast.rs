@@ -21,6 +21,8 @@ pub struct Program {
     pub traced: Vec<Var>,
     /// Variables that [`Spelling::in_slots`] leaves out.
     pub unslotted: Vec<Var>,
+    /// Variables that are in stack slots even without [`Spelling::in_slots`].
+    pub slotted: Vec<Var>,
     pub memory: Memory,
     pub spelling: Spelling,
 }
@@ -77,7 +79,7 @@ pub struct Array {
 pub enum Home {
     /// Behind this pointer, which is evaluated at each access.
     Pointer(Expr),
-    /// At this 32-bit offset in the heap.
+    /// At this offset in the heap.
     Heap(Expr),
     /// In a stack slot with these first contents.
     Stack(Vec<Expr>),
@@ -126,11 +128,41 @@ pub struct Memory {
     pub volatile: bool,
     /// The embedder names the polls and the context's fields.
     pub describes_context: bool,
+    /// Which flags the accesses get wherever the inputs leave them true.
+    pub strongest: Strongest,
+    /// Fields of the context that are loaded as `readonly can_move`.
+    pub constant_cells: Vec<Cell>,
 }
 
-/// A Wasm-style heap, addressed as `base + uextend(index) + offset`.
+/// The kinds of flag that are learnt from runs of a program.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Strongest {
+    pub aligned: bool,
+    pub notrap: bool,
+    pub readonly: bool,
+    pub can_move: bool,
+    pub regions: bool,
+    /// The percentage of accesses that get no region at all.
+    pub without_region: usize,
+}
+
+impl Memory {
+    /// The type of an [`Op::Base`] of a placed array.
+    pub fn word(&self) -> Type {
+        self.heap.map_or(I64, |heap| heap.index)
+    }
+
+    /// Whether flags will say that arrays do not overlap.
+    pub fn keeps_arrays_apart(&self) -> bool {
+        self.regions == Regions::Distinct || self.strongest.regions
+    }
+}
+
+/// A Wasm-style heap, addressed as `base + index + offset`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Heap {
+    /// `i32`, which is extended, or `i64`.
+    pub index: Type,
     /// With none, only guard pages stop an access.
     pub check: Option<(Test, Failure)>,
     /// Its base is `readonly`.
@@ -171,6 +203,8 @@ pub struct Spelling {
     pub in_slots: bool,
     /// Varies how each variable is kept there.
     pub slot_style: usize,
+    /// Give the values of variables labels, as for a debugger.
+    pub labelled: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -260,6 +294,8 @@ pub enum Op {
     Cell(Cell),
     /// The address of an array: an offset if it is in the heap.
     Base(usize),
+    /// The address of a stack slot that is never accessed.
+    Anchor(usize),
     /// The argument is the index or the pointer.
     Load(Access),
     /// An instruction with no immediate.
@@ -285,6 +321,31 @@ pub struct Access {
     pub addressing: Addressing,
     /// Elements added as the instruction's immediate offset.
     pub displacement: i32,
+    pub claims: Claims,
+}
+
+/// The flags that one access has beyond those of its array.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Claims {
+    /// Tells the accesses apart while their flags are learnt.
+    pub site: usize,
+    pub aligned: bool,
+    pub notrap: bool,
+    /// A store ignores this.
+    pub readonly: bool,
+    /// A store ignores this too.
+    pub can_move: bool,
+    pub region: Region,
+}
+
+/// The alias region of one access.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Region {
+    /// As [`Regions`] says.
+    #[default]
+    OfArray,
+    None,
+    Numbered(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -313,6 +374,14 @@ impl Expr {
 
     pub fn cell(cell: Cell) -> Expr {
         Expr::new(I64, Op::Cell(cell), [])
+    }
+
+    /// The load or the place `self`, with its claims changed.
+    pub fn claiming(mut self, change: impl FnOnce(&mut Claims)) -> Expr {
+        if let Op::Load(access) = &mut self.op {
+            change(&mut access.claims);
+        }
+        self
     }
 
     pub fn convert(self, opcode: Opcode, ty: Type) -> Expr {
@@ -449,5 +518,22 @@ pub fn walk_exprs(list: &mut Vec<Stmt>, visit: &mut impl FnMut(&mut Expr)) {
         list.iter_mut()
             .flat_map(|stmt| stmt.parts().0)
             .for_each(|e| e.walk(visit));
+    });
+}
+
+/// Calls `visit` on the claims of every load and store in `list`.
+pub fn walk_claims(list: &mut Vec<Stmt>, visit: &mut impl FnMut(&mut Claims)) {
+    let mut visit = |e: &mut Expr| {
+        if let Op::Load(access) = &mut e.op {
+            visit(&mut access.claims);
+        }
+    };
+    walk_exprs(list, &mut visit);
+    walk_lists(list, &mut |list| {
+        for stmt in list {
+            if let Stmt::Store(place, _) = stmt {
+                visit(place);
+            }
+        }
     });
 }

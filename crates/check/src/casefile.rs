@@ -7,6 +7,7 @@ use crate::context::{self, HOST};
 use crate::subject::{Addresses, DATA_SIZE, Facts, Input, Subject};
 use anyhow::{Context, Result, bail, ensure};
 use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::{RelSourceLoc, ValueLabel, ValueLabelAssignments, ValueLabelStart};
 use cranelift_codegen::isa::TargetIsa;
 
 /// The filetest for `subject` on `input`, with `title` as its first comment.
@@ -34,13 +35,13 @@ pub fn write(
     if !subject.func.dfg.ext_funcs.is_empty() {
         lines.push(HOST.to_string());
     }
-    lines.extend(describe(&subject.facts, input, at));
+    lines.extend(describe(subject, input, at));
     lines.join("\n") + "\n"
 }
 
 /// The `; case` lines.
-pub fn describe(facts: &Facts, input: Option<&Input>, at: Addresses) -> Vec<String> {
-    let mut facts = facts.clone();
+pub fn describe(subject: &Subject, input: Option<&Input>, at: Addresses) -> Vec<String> {
+    let mut facts = subject.facts.clone();
     let mut lines: Vec<_> = switches(&mut facts)
         .into_iter()
         .filter(|(_, on)| **on)
@@ -53,6 +54,9 @@ pub fn describe(facts: &Facts, input: Option<&Input>, at: Addresses) -> Vec<Stri
             .map(|(base, bytes)| format!("extent {base} {bytes}")),
     );
     lines.extend((!facts.table.is_empty()).then(|| format!("table {}", hex(&facts.table))));
+    let labels = subject.func.dfg.values_labels.iter().flatten();
+    let labelled = labels.filter(|&(&value, _)| subject.func.dfg.value_is_real(value));
+    lines.extend(labelled.map(|(value, _)| format!("label {value}")));
     if let Some(input) = input {
         let number = |n: u64| match n.wrapping_sub(at.data) as i64 {
             offset if offset.unsigned_abs() < 1 << 40 => format!("data{offset:+}"),
@@ -131,7 +135,7 @@ pub fn read(text: &str, at: Addresses) -> Result<(Subject, Option<Input>)> {
         if let [";", "case", key, ref values @ ..] = line.split_whitespace().collect::<Vec<_>>()[..]
         {
             has_args |= key == "args";
-            apply(key, values, arity, at, &mut subject.facts, &mut input)
+            apply(key, values, arity, at, &mut subject, &mut input)
                 .with_context(|| format!("{}: bad `case {key}`", n + 1))?;
         }
     }
@@ -143,7 +147,7 @@ fn apply(
     values: &[&str],
     arity: usize,
     at: Addresses,
-    facts: &mut Facts,
+    Subject { func, facts }: &mut Subject,
     input: &mut Input,
 ) -> Result<()> {
     let number = |word: &str| match (word.strip_prefix("data"), word.strip_prefix("0x")) {
@@ -183,6 +187,16 @@ fn apply(
             let (base, bytes) = (base.parse()?, bytes.parse()?);
             ensure!(base < arity && bytes < arity, "there is no such argument");
             facts.extents.push((base, bytes));
+        }
+        ("label", [name]) => {
+            let value = func.dfg.values().find(|value| value.to_string() == *name);
+            let value = value.context("there is no such value")?;
+            let start = ValueLabelStart {
+                from: RelSourceLoc::new(0),
+                label: ValueLabel::from_u32(value.as_u32()),
+            };
+            let labels = func.dfg.values_labels.get_or_insert_default();
+            labels.insert(value, ValueLabelAssignments::Starts(vec![start]));
         }
         ("table", _) => facts.table = bytes(values)?,
         ("context", [offset, value]) => {

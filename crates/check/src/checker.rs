@@ -1,5 +1,6 @@
 //! Drives the checks: from seeds to programs, across threads, and from a failure to its report.
 
+use crate::ast::Program;
 use crate::examine::{self, Coverage, Effort, Pending};
 use crate::fault::{Failure, Fault, Kind};
 use crate::generate::{Family, generate};
@@ -7,7 +8,7 @@ use crate::lower::lower;
 use crate::model::{Model, Role, Run};
 use crate::shrink::{Case, shrink};
 use crate::subject::{Addresses, Input, Subject};
-use crate::{Dice, Pass, STEP_LIMIT, Tally, casefile, inputs};
+use crate::{Dice, Pass, STEP_LIMIT, Tally, casefile, inputs, learn};
 use anyhow::Result;
 use clif_loopopt::Config;
 use clif_loopopt_exec::Machine;
@@ -24,7 +25,8 @@ const CAREFUL_EVERY: usize = 16;
 #[derive(Clone)]
 pub struct Checker {
     isa: OwnedTargetIsa,
-    pass: Arc<Pass>,
+    /// Seeds take these in turn.
+    variants: Vec<Variant>,
     /// Which programs to generate.
     pub family: Family,
     /// How many threads to use.
@@ -35,22 +37,46 @@ pub struct Checker {
     pub always_analyzes: bool,
 }
 
+/// A pass, and what a report says to tell it from the others.
+#[derive(Clone)]
+struct Variant {
+    pass: Arc<Pass>,
+    note: String,
+}
+
+impl Variant {
+    fn new(config: Config, note: String) -> Variant {
+        let pass: Arc<Pass> =
+            Arc::new(move |func, isa, facts| clif_loopopt::optimize_with(func, isa, &config, facts));
+        Variant { pass, note }
+    }
+}
+
 impl Checker {
     /// A checker of `clif_loopopt` under `config`.
     pub fn new(isa: OwnedTargetIsa, config: Config) -> Checker {
-        Checker::of_pass(
-            isa,
-            Arc::new(move |func, isa, facts| {
-                clif_loopopt::optimize_with(func, isa, &config, facts)
-            }),
-        )
+        Checker::of_variants(isa, vec![Variant::new(config, String::new())])
+    }
+
+    /// A checker of `clif_loopopt` under `config`, in which each seed has the next level of effort.
+    pub fn of_every_effort(isa: OwnedTargetIsa, config: Config) -> Checker {
+        let variant = |effort| {
+            let note = format!(" at effort {effort}");
+            Variant::new(config.clone().with_effort(effort), note)
+        };
+        Checker::of_variants(isa, clif_loopopt::Effort::all().map(variant).collect())
     }
 
     /// A checker of any pass.
     pub fn of_pass(isa: OwnedTargetIsa, pass: Arc<Pass>) -> Checker {
+        let note = String::new();
+        Checker::of_variants(isa, vec![Variant { pass, note }])
+    }
+
+    fn of_variants(isa: OwnedTargetIsa, variants: Vec<Variant>) -> Checker {
         Checker {
             isa,
-            pass,
+            variants,
             family: Family::Mixed,
             jobs: 1,
             max_failures: 10,
@@ -80,7 +106,7 @@ impl Checker {
                     return Ok(());
                 }
                 let results = self.batch(
-                    batch.iter().map(|&seed| Dice::from_seed(seed)),
+                    batch.iter().map(|&seed| (seed, Dice::from_seed(seed))),
                     &mut machine,
                 )?;
                 for (seed, result) in batch.into_iter().zip(results) {
@@ -108,7 +134,7 @@ impl Checker {
 
     /// Checks the one program that `dice` gives.
     pub fn check(&self, dice: Dice, machine: &mut Machine) -> Result<Option<Failure>> {
-        let result = self.batch([dice.clone()].into_iter(), machine)?.remove(0);
+        let result = self.batch([(0, dice.clone())].into_iter(), machine)?.remove(0);
         Ok(result
             .err()
             .map(|fault| self.explain(0, dice, *fault, machine)))
@@ -118,36 +144,58 @@ impl Checker {
     /// text; and the fault, if there is one.
     pub fn show(&self, seed: u64) -> Result<(String, Option<Fault>)> {
         let mut machine = self.machine()?;
-        let subject = lower(
-            &generate(&mut Dice::from_seed(seed), self.family),
-            &*self.isa,
-        )
-        .subject;
+        let (_, subject, _) = self.draw(&mut Dice::from_seed(seed), Addresses::of(&machine));
         let result = self
-            .batch([Dice::from_seed(seed)].into_iter(), &mut machine)?
+            .batch([(seed, Dice::from_seed(seed))].into_iter(), &mut machine)?
             .remove(0);
-        Ok(self.transcript(&subject, result, &machine))
+        Ok(self.variant(seed).transcript(&subject, result, &machine))
     }
 
-    /// [`Checker::show`] for a [`Failure::filetest`].
+    /// [`Checker::show`] for a [`Failure::filetest`], at the first level of effort that fails.
     pub fn replay(&self, filetest: &str) -> Result<(String, Option<Fault>)> {
         let mut machine = self.machine()?;
         let (subject, input) = casefile::read(filetest, Addresses::of(&machine))?;
         cranelift_codegen::verify_function(&subject.func, &*self.isa)?;
-        let result = examine::alone(&*self.pass, &subject, input.as_ref(), &mut machine)?;
-        anyhow::ensure!(
-            !result.as_ref().is_ok_and(|coverage| coverage.discarded > 0),
-            "the original has no defined result for this input"
-        );
-        Ok(self.transcript(&subject, result, &machine))
+        let mut shown = (String::new(), None);
+        for variant in &self.variants {
+            let result = examine::alone(&*variant.pass, &subject, input.as_ref(), &mut machine)?;
+            anyhow::ensure!(
+                !result.as_ref().is_ok_and(|coverage| coverage.discarded > 0),
+                "the original has no defined result for this input"
+            );
+            shown = variant.transcript(&subject, result, &machine);
+            if shown.1.is_some() {
+                break;
+            }
+        }
+        Ok(shown)
+    }
+
+    fn variant(&self, seed: u64) -> &Variant {
+        &self.variants[(seed % self.variants.len() as u64) as usize]
+    }
+
+    /// The program that `dice` gives, with the flags that its inputs allow, and those inputs.
+    fn draw(&self, dice: &mut Dice, at: Addresses) -> (Program, Subject, Vec<Input>) {
+        let mut program = generate(dice, self.family);
+        learn::number_sites(&mut program);
+        let lowered = lower(&program, &*self.isa);
+        let model = Model::new(&lowered.subject, &lowered.subject.func, at);
+        let inputs = inputs::choose(dice, &program, &lowered, &model, at);
+        if program.memory.strongest == Default::default() {
+            return (program, lowered.subject, inputs);
+        }
+        learn::strengthen(dice, &mut program, &lowered, &model, &inputs, at);
+        let subject = lower(&program, &*self.isa).subject;
+        (program, subject, inputs)
     }
 
     fn batch(
         &self,
-        dice: impl Iterator<Item = Dice>,
+        seeds: impl Iterator<Item = (u64, Dice)>,
         machine: &mut Machine,
     ) -> Result<Vec<Result<Coverage, Box<Fault>>>> {
-        let mut pending: Vec<_> = dice.map(|dice| self.prepare(dice, machine)).collect();
+        let mut pending: Vec<_> = seeds.map(|(seed, dice)| self.prepare(seed, dice, machine)).collect();
         let jobs: Vec<_> = pending
             .iter_mut()
             .flatten()
@@ -164,15 +212,13 @@ impl Checker {
             .collect())
     }
 
-    fn prepare(&self, mut dice: Dice, machine: &Machine) -> Result<Pending, Box<Fault>> {
-        let program = generate(&mut dice, self.family);
-        let (lowered, at) = (lower(&program, &*self.isa), Addresses::of(machine));
-        let model = Model::new(&lowered.subject, &lowered.subject.func, at);
-        let inputs = inputs::choose(&mut dice, &program, &lowered, &model, at);
+    fn prepare(&self, seed: u64, mut dice: Dice, machine: &Machine) -> Result<Pending, Box<Fault>> {
+        let at = Addresses::of(machine);
+        let (_, subject, inputs) = self.draw(&mut dice, at);
         examine::on_model(
-            &*self.pass,
-            &lowered.subject,
-            &model,
+            &*self.variant(seed).pass,
+            &subject,
+            &Model::new(&subject, &subject.func, at),
             inputs,
             machine,
             if dice.below(CAREFUL_EVERY) == 0 || self.always_analyzes {
@@ -192,8 +238,9 @@ impl Checker {
         machine: &mut Machine,
     ) -> Failure {
         let (at, kind) = (Addresses::of(machine), fault.kind);
+        let Variant { pass, note } = self.variant(seed);
         let case = Case {
-            program: generate(&mut dice, self.family),
+            program: self.draw(&mut dice, at).0,
             input: fault.input.clone(),
         };
         let mut most_steps = usize::MAX;
@@ -207,7 +254,7 @@ impl Checker {
             if steps > most_steps {
                 return false;
             }
-            match examine::alone(&*self.pass, &subject, case.input.as_ref(), machine) {
+            match examine::alone(&**pass, &subject, case.input.as_ref(), machine) {
                 // Two panics are the same fault only if they come from the same place.
                 Ok(Err(new))
                     if new.kind == kind
@@ -234,7 +281,7 @@ impl Checker {
             case = tidy;
         }
         let filetest = casefile::write(
-            &format!("Shrunk from seed {seed}.\n{fault}"),
+            &format!("Shrunk from seed {seed}{note}.\n{fault}"),
             &subject,
             case.input.as_ref(),
             &*self.isa,
@@ -246,7 +293,9 @@ impl Checker {
             filetest,
         }
     }
+}
 
+impl Variant {
     fn transcript(
         &self,
         subject: &Subject,
@@ -255,13 +304,13 @@ impl Checker {
     ) -> (String, Option<Fault>) {
         let mut lines = vec![format!("; original\n{}", subject.func)];
         if let Ok((func, remarks)) = examine::optimise(&*self.pass, subject, machine) {
-            lines.push(format!("; optimised\n{func}"));
+            lines.push(format!("; optimised{}\n{func}", self.note));
             lines.extend(remarks.iter().map(|remark| format!("; remark: {remark}")));
         }
         let at = Addresses::of(machine);
         let input = result.as_ref().err().and_then(|fault| fault.input.as_ref());
         let input = input.map(|input| without_unused_data(subject, input, at));
-        lines.extend(casefile::describe(&subject.facts, input.as_ref(), at));
+        lines.extend(casefile::describe(subject, input.as_ref(), at));
         match &result {
             Ok(coverage) => {
                 lines.extend(

@@ -28,6 +28,7 @@ mod fault;
 mod generate;
 mod inputs;
 mod interpreted;
+mod learn;
 mod lower;
 mod model;
 mod oracle;

@@ -32,9 +32,9 @@ struct Options {
     /// Transforms to switch off.
     #[arg(long, value_delimiter = ',', value_name = "TRANSFORM")]
     disable: Vec<Transform>,
-    /// The pass's level of effort: small, balanced or full, which transforms the most loops.
-    #[arg(long, default_value = "full", value_name = "LEVEL")]
-    effort: Effort,
+    /// The pass's level of effort: small, balanced or full. By default each seed has the next.
+    #[arg(long, value_name = "LEVEL")]
+    effort: Option<Effort>,
     /// Which programs to generate.
     #[arg(long, value_enum, default_value_t)]
     family: Family,
@@ -74,13 +74,11 @@ fn run(options: Options) -> Result<bool> {
         .flat_map(|case| case.lines())
         .find_map(|line| line.strip_prefix("target"));
     let isa = clif_loopopt_exec::isa(options.target.as_deref().or(own_target), &[])?;
-    let mut checker = Checker::new(
-        isa,
-        options.disable.into_iter().fold(
-            Config::default().with_effort(options.effort),
-            Config::without,
-        ),
-    );
+    let config = (options.disable.into_iter()).fold(Config::default(), Config::without);
+    let mut checker = match options.effort {
+        Some(effort) => Checker::new(isa, config.with_effort(effort)),
+        None => Checker::of_every_effort(isa, config),
+    };
     (checker.family, checker.jobs) = (options.family, options.jobs.get());
     checker.always_analyzes = options.analyze;
     checker.max_failures = options.max_failures.get();

@@ -1,7 +1,7 @@
 //! Makes a failing program and its input as small as they can be while they still fail.
 
 use crate::ast::{
-    Expr, Home, Op, Program, Regions, Role, Spelling, Stmt, Tested, walk_exprs, walk_lists,
+    Expr, Home, Op, Program, Regions, Role, Region, Spelling, Stmt, Tested, walk_claims, walk_exprs, walk_lists,
 };
 use crate::context::Cell;
 use crate::subject::{DATA_SIZE, Input};
@@ -21,11 +21,12 @@ type Edit = fn(&mut Case, usize) -> bool;
 
 /// Every edit removes or simplifies something, so shrinking ends.
 pub fn shrink(mut case: Case, mut fails: impl FnMut(&Case) -> bool) -> Case {
-    let edits: [Edit; 9] = [
+    let edits: [Edit; 10] = [
         remove_statement,
         unwrap_statement,
         simplify_frame,
         simplify_expression,
+        drop_claim,
         remove_parameter,
         leave_slot,
         lower_argument,
@@ -135,6 +136,7 @@ fn simplify_frame(case: &mut Case, n: usize) -> bool {
         fused_accesses,
         in_slots,
         slot_style: _,
+        labelled,
     } = spelling;
     let mut flags = vec![
         wide_conditions,
@@ -144,6 +146,7 @@ fn simplify_frame(case: &mut Case, n: usize) -> bool {
         narrow_scaling,
         fused_accesses,
         in_slots,
+        labelled,
     ];
     flags.extend([
         &mut memory.never_faults,
@@ -158,9 +161,10 @@ fn simplify_frame(case: &mut Case, n: usize) -> bool {
         0 => memory.regions = Regions::None,
         1 => memory.heap.iter_mut().for_each(|heap| heap.check = None),
         2 => traced.clear(),
-        n if n - 3 < results.len() => drop(results.remove(n - 3)),
+        3 => memory.constant_cells.clear(),
+        n if n - 4 < results.len() => drop(results.remove(n - 4)),
         n => {
-            let n = n - 3 - results.len();
+            let n = n - 4 - results.len();
             let Some(array) = arrays.get_mut(n / 3) else {
                 return false;
             };
@@ -174,6 +178,23 @@ fn simplify_frame(case: &mut Case, n: usize) -> bool {
         }
     }
     true
+}
+
+/// Takes one flag from one access.
+fn drop_claim(case: &mut Case, n: usize) -> bool {
+    let mut seen = 0;
+    walk_claims(&mut case.program.body, &mut |claims| {
+        match n % 5 {
+            _ if seen != n / 5 => {}
+            0 => claims.can_move = false,
+            1 => claims.readonly = false,
+            2 => claims.aligned = false,
+            3 => claims.notrap = false,
+            _ => claims.region = Region::OfArray,
+        }
+        seen += 1;
+    });
+    n / 5 < seen
 }
 
 /// Leaves a parameter's variable at zero.
@@ -197,7 +218,7 @@ fn leave_slot(case: &mut Case, n: usize) -> bool {
         Op::Get(var) if !vars.contains(&var) => vars.push(var),
         _ => {}
     });
-    let var = vars.get(n).filter(|_| program.spelling.in_slots);
+    let var = vars.get(n).filter(|var| program.spelling.in_slots || program.slotted.contains(var));
     let is_new = |var: &&_| !program.unslotted.contains(var);
     let new = var.filter(is_new).copied();
     program.unslotted.extend(new);

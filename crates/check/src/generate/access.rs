@@ -1,7 +1,7 @@
 //! Generates arrays, their checks, and the patterns in which loops access them.
 
 use super::{Generator, INTEGERS};
-use crate::ast::{Access, Addressing, Array, Expr, Failure, Heap, Home, Op, Regions, Role, Test};
+use crate::ast::{Access, Addressing, Array, Claims, Expr, Failure, Heap, Home, Op, Regions, Role, Strongest, Test};
 use crate::context::{ARRAYS, Cell};
 use cranelift_codegen::ir::Opcode::*;
 use cranelift_codegen::ir::Type;
@@ -10,12 +10,14 @@ use cranelift_codegen::ir::types::{I8, I32, I64};
 /// How one front end treats all its arrays.
 #[derive(Clone, Copy, Default)]
 pub struct Habits {
-    check: Option<(Test, Failure)>,
-    may_trap: bool,
-    aligned: bool,
+    pub check: Option<(Test, Failure)>,
+    pub may_trap: bool,
+    pub aligned: bool,
     /// Bases and lengths are loaded from the context at each access.
     reloaded: bool,
     vouched: bool,
+    /// Bases are formed from differences of pointers.
+    pub rebased: bool,
 }
 
 impl Generator<'_> {
@@ -31,15 +33,27 @@ impl Generator<'_> {
                 Failure::Trapnz,
                 Failure::BranchToCall,
             ]);
+            // No guard region is large enough for 64-bit indices.
+            let index = self.dice.pick(&[I32, I32, I32, I32, I64]);
             Heap {
-                check: self.dice.percent(60).then_some((test, failure)),
+                index,
+                check: (index == I64 || self.dice.percent(55)).then_some((test, failure)),
                 pinned: self.dice.flip(),
                 fixed: self.dice.percent(20),
                 vouched: self.dice.percent(90),
             }
         });
         let volatile = self.wild() && self.dice.percent(15);
+        let strongest = self.dice.percent(30).then(|| Strongest {
+            aligned: self.dice.percent(80),
+            notrap: self.dice.percent(50),
+            readonly: self.dice.percent(80),
+            can_move: self.dice.percent(50),
+            regions: self.dice.percent(40),
+            without_region: self.dice.pick(&[0, 0, 0, 30]),
+        });
         let memory = &mut self.program.memory;
+        memory.strongest = strongest.unwrap_or_default();
         memory.heap = heap;
         memory.volatile = volatile;
         memory.regions = self.dice.pick(&[
@@ -51,8 +65,8 @@ impl Generator<'_> {
         ]);
         memory.never_faults = heap.is_none() && self.habits.may_trap && self.dice.percent(40);
         memory.describes_context = self.dice.percent(70);
-        if heap.is_some() {
-            self.counter = I32;
+        if let Some(heap) = heap {
+            self.counter = heap.index;
             if self.dice.percent(90) {
                 memory.regions = Regions::Shared;
             }
@@ -81,6 +95,7 @@ impl Generator<'_> {
             aligned: self.dice.percent(20),
             reloaded: self.dice.percent(15),
             vouched: self.dice.percent(if may_trap { 60 } else { 15 }),
+            rebased: self.dice.percent(3),
         }
     }
 
@@ -124,7 +139,7 @@ impl Generator<'_> {
         let in_heap = self.program.memory.heap.is_some();
         let reloaded = habits.reloaded && id < ARRAYS;
         let home = if in_heap {
-            Home::Heap(self.param(I32, Role::Base(id)))
+            Home::Heap(self.param(self.program.memory.word(), Role::Base(id)))
         } else if reloaded {
             Home::Pointer(Expr::cell(Cell::Base(id)))
         } else {
@@ -132,7 +147,7 @@ impl Generator<'_> {
             if habits.vouched {
                 self.param(I64, Role::Extent(id));
             }
-            Home::Pointer(base)
+            Home::Pointer(if habits.rebased { self.rebased(base) } else { base })
         };
         let check = habits.check.filter(|_| !in_heap);
         let length = match check {
@@ -158,6 +173,12 @@ impl Generator<'_> {
 
     /// An array of `length` known elements, in a stack slot or in read-only data.
     pub(super) fn table(&mut self, element: Type, length: i64) -> usize {
+        let in_slot = !self.program.memory.table.is_empty() || self.dice.flip();
+        self.table_in(in_slot, element, length)
+    }
+
+    /// A program has at most one table that is not in a slot.
+    pub(super) fn table_in(&mut self, in_slot: bool, element: Type, length: i64) -> usize {
         let mut contents = Vec::new();
         for _ in 0..length {
             let small = element.is_int() && self.dice.percent(70);
@@ -167,7 +188,7 @@ impl Generator<'_> {
                 self.dice.datum(element)
             });
         }
-        let home = if self.program.memory.table.is_empty() && self.dice.flip() {
+        let home = if !in_slot {
             let bytes = contents
                 .iter()
                 .flat_map(|c| c.to_le_bytes().into_iter().take(element.bytes() as usize));
@@ -212,15 +233,31 @@ impl Generator<'_> {
             true => (index.plus(displacement), 0),
             false => (index, displacement as i32),
         };
-        Expr::new(
-            self.program.arrays[array].element,
-            Op::Load(Access {
-                array,
-                addressing,
-                displacement,
-            }),
-            [index],
-        )
+        self.access(array, addressing, index, displacement)
+    }
+
+    /// An element of `array`, `displacement` after the one that `pointer` points to.
+    pub(super) fn through(&self, array: usize, pointer: Expr, displacement: i64) -> Expr {
+        self.access(array, Addressing::Pointer, pointer, displacement as i32)
+    }
+
+    fn access(&self, array: usize, addressing: Addressing, at: Expr, displacement: i32) -> Expr {
+        let access = Access {
+            array,
+            addressing,
+            displacement,
+            claims: Claims::default(),
+        };
+        Expr::new(self.program.arrays[array].element, Op::Load(access), [at])
+    }
+
+    /// What a pointer into `array` starts as.
+    pub(super) fn base(&self, array: usize) -> Expr {
+        let ty = match self.program.arrays[array].home {
+            Home::Heap(_) => self.program.memory.word(),
+            _ => I64,
+        };
+        Expr::new(ty, Op::Base(array), [])
     }
 
     /// `array[i + displacement]` for the innermost index, or the same through a pointer.
@@ -234,32 +271,20 @@ impl Generator<'_> {
             .iter()
             .find(|(a, _)| *a == array)
             .map(|&(_, pointer)| pointer);
-        let Array {
-            element, ref home, ..
-        } = self.program.arrays[array];
-        let ty = if matches!(home, Home::Heap(_)) {
-            I32
-        } else {
-            I64
-        };
+        let (element, base) = (self.program.arrays[array].element, self.base(array));
         let pointer = known.unwrap_or_else(|| {
-            let pointer = self.var(ty);
+            let pointer = self.var(base.ty);
             let level = self.level();
             level
                 .before
-                .push(pointer.set(Expr::new(ty, Op::Base(array), [])));
+                .push(pointer.set(base));
             level
                 .after_each
                 .push(pointer.set(pointer.get().plus(element.bytes().into())));
             level.walkers.get_or_insert_default().push((array, pointer));
             pointer
         });
-        let access = Access {
-            array,
-            addressing: Addressing::Pointer,
-            displacement: displacement as i32,
-        };
-        Expr::new(element, Op::Load(access), [pointer.get()])
+        self.through(array, pointer.get(), displacement)
     }
 
     /// A place of type `ty` to load from or store to.
@@ -280,7 +305,7 @@ impl Generator<'_> {
         self.element(array, index, displacement)
     }
 
-    fn irregular_index(&mut self) -> Expr {
+    pub(super) fn irregular_index(&mut self) -> Expr {
         let (i, count) = (self.level().index.get(), self.level().count.clone());
         let ty = i.ty;
         match self.dice.below(14) {

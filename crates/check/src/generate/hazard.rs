@@ -3,7 +3,7 @@
 
 use super::statement::ring;
 use super::{Generator, MOST_TRIPS};
-use crate::ast::{Access, Addressing, Exit, Expr, Failure, Home, Op, Role, Stmt};
+use crate::ast::{Exit, Expr, Failure, Op, Role, Stmt, Var};
 use crate::context::{Cell, RESULTS};
 use cranelift_codegen::ir::Opcode::*;
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -31,7 +31,7 @@ impl Generator<'_> {
     }
 
     /// Checks that never fail. Removing them makes a fast loop pay, whatever else it holds.
-    fn ballast(&mut self) -> Vec<Stmt> {
+    pub(super) fn ballast(&mut self) -> Vec<Stmt> {
         let (i, limit) = (self.index_as(I64), self.param(I64, Role::Between(0, 9)));
         let check = |n| {
             let when = i.clone().binary(Iadd, limit.clone());
@@ -39,6 +39,14 @@ impl Generator<'_> {
             Stmt::Leave(Some(when), Exit::Fail(Failure::Trapnz))
         };
         (0..self.dice.range(0, 6)).map(check).collect()
+    }
+
+    /// Often enough arithmetic for lanes to pay, even if they are loaded or stored one by one.
+    pub(super) fn arithmetic_on(&mut self, value: Var) -> Vec<Stmt> {
+        let (add, multiply) = ring(value.ty);
+        let square = value.get().binary(multiply, value);
+        let work = value.set(square.binary(add, self.invariant(value.ty)));
+        vec![work; self.dice.range(0, 8) as usize]
     }
 
     /// Unrolled, this is small as a graph and vast as a tree.
@@ -126,10 +134,7 @@ impl Generator<'_> {
         let (ty, (i, j, pitch)) = (self.lane, self.coordinates(0, 1));
         let (array, value) = (self.new_array(ty), self.var(ty));
         let mut out = vec![value.set(self.value(ty, 1))];
-        // Enough arithmetic for lanes to pay, though they are stored one by one.
-        let square = value.get().binary(ring(ty).1, value);
-        let work = value.set(square.binary(ring(ty).0, self.invariant(ty)));
-        out.extend(vec![work; self.dice.range(0, 8) as usize]);
+        out.extend(self.arithmetic_on(value));
         for (row, column) in [(i.clone(), j.clone()), (j, i)] {
             let index = row.binary(Imul, pitch.clone()).binary(Iadd, column);
             out.push(Stmt::Store(self.element(array, index, 0), value.get()));
@@ -185,11 +190,7 @@ impl Generator<'_> {
     fn stale_pointer(&mut self) -> Vec<Stmt> {
         let (ty, cell) = (self.lane, Cell::Result(RESULTS - 1));
         let array = self.new_array(ty);
-        let word = match self.program.arrays[array].home {
-            Home::Heap(_) => I32,
-            _ => I64,
-        };
-        let base = Expr::new(word, Op::Base(array), []).cast(I64, false);
+        let (word, base) = (self.base(array).ty, self.base(array).cast(I64, false));
         if self.dice.flip() {
             let stale = base.clone().plus(ty.bytes().into());
             self.prologue.push(Stmt::Store(Expr::cell(cell), stale));
@@ -202,12 +203,7 @@ impl Generator<'_> {
         if self.dice.percent(80) {
             out.push(pointer.set(Expr::cell(cell)));
         }
-        let access = Access {
-            array,
-            addressing: Addressing::Pointer,
-            displacement: 0,
-        };
-        let found = Expr::new(ty, Op::Load(access), [pointer.get().cast(word, false)]);
+        let found = self.through(array, pointer.get().cast(word, false), 0);
         let term = found.binary(ring(ty).1, self.index_as(ty));
         out.push(total.set(total.get().binary(ring(ty).0, term)));
         out

@@ -2,10 +2,13 @@
 
 mod access;
 mod control;
+mod flags;
 mod flow;
 mod hazard;
 mod idiom;
+mod movable;
 mod nest;
+mod pointers;
 mod producer;
 mod recurrence;
 mod spelling;
@@ -13,6 +16,7 @@ mod statement;
 mod switch;
 mod unrolled;
 mod value;
+mod volatile;
 
 use crate::Dice;
 use crate::ast::{Expr, Program, Role, Spelling, Stmt, Var};
@@ -83,6 +87,8 @@ pub enum Family {
     Nest,
     /// Loops that are each built around one way for a transform to go wrong.
     Hazard,
+    /// Loops whose memory flags are true only as they stand.
+    Flags,
 }
 
 /// A random program.
@@ -96,6 +102,7 @@ pub fn generate(dice: &mut Dice, family: Family) -> Program {
         fused_accesses: dice.flip(),
         in_slots: dice.percent(12),
         slot_style: dice.below(100),
+        labelled: dice.percent(3),
     };
     let mut g = Generator {
         program: Program {
@@ -115,13 +122,14 @@ pub fn generate(dice: &mut Dice, family: Family) -> Program {
         dice,
     };
     let kind = match family {
-        Family::Mixed => g.dice.range(0, 109),
+        Family::Mixed => g.dice.range(0, 124),
         Family::Plain => 0,
         Family::Irregular => g.dice.range(38, 67),
         Family::Arithmetic => 68,
         Family::Flow => 77,
         Family::Nest => 80,
         Family::Hazard => 100,
+        Family::Flags => 110,
     };
     g.wildness = match kind {
         0..38 => g.dice.pick(&[0, 0, 0, 4]),
@@ -141,7 +149,8 @@ pub fn generate(dice: &mut Dice, family: Family) -> Program {
         68..77 => g.arithmetic_loop(),
         77..80 => g.tangle(),
         80..100 => g.nest(),
-        _ => g.hazard(),
+        100..110 => g.hazard(),
+        _ => g.fragile_flags(),
     };
     g.program.body = [g.prologue, body].concat();
     g.program
@@ -163,6 +172,13 @@ impl Generator<'_> {
     fn param(&mut self, ty: Type, role: Role) -> Expr {
         let var = self.var(ty);
         self.program.params.push((var, role));
+        var.get()
+    }
+
+    /// `value`, which depends on parameters alone, from the start of the function.
+    fn computed_once(&mut self, value: Expr) -> Expr {
+        let var = self.var(value.ty);
+        self.prologue.push(var.set(value));
         var.get()
     }
 
@@ -293,6 +309,7 @@ mod tests {
             (Family::Irregular, 0..15_000),
             (Family::Flow, 0..5000),
             (Family::Hazard, 0..2000),
+            (Family::Flags, 0..3000),
         ] {
             for seed in seeds {
                 let func = lower(&generate(&mut Dice::from_seed(seed), family), &*isa)

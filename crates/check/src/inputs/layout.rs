@@ -2,7 +2,6 @@
 
 use super::{Chooser, Footprint, Layout, SIZE, is_placed};
 use crate::Dice;
-use crate::ast::Regions;
 
 impl Chooser<'_> {
     /// Lays the arrays apart, then often overlaps two, moves one to an edge or cuts a bound short.
@@ -43,7 +42,7 @@ impl Chooser<'_> {
             heap.is_some() || (!arrays[last].notrap && !self.program.memory.never_faults);
         let mut cut = None;
         match dice.below(if must_overlap { 7 } else { 20 }) {
-            0..7 if count > 1 && self.program.memory.regions != Regions::Distinct => {
+            0..7 if count > 1 && !self.program.memory.keeps_arrays_apart() => {
                 let written: Vec<_> = (0..count).filter(|&n| footprints[n].is_written).collect();
                 let a = if written.is_empty() {
                     0
@@ -71,7 +70,7 @@ impl Chooser<'_> {
                     excess = (excess + size(last) - 1) / size(last) * size(last);
                 }
                 let descends = first - low > high - first;
-                bases[last] = if descends && dice.flip() {
+                bases[last] = if dice.percent(if descends { 50 } else { 10 }) {
                     heap_start - low - excess
                 } else {
                     SIZE - high + excess

@@ -8,7 +8,7 @@ mod layout;
 mod scalars;
 
 use crate::Dice;
-use crate::ast::{Array, Expr, Home, Program, Regions, Role, Test};
+use crate::ast::{Array, Expr, Home, Program, Role, Test};
 use crate::context::{self, ARRAYS, Cell};
 use crate::lower::Lowered;
 use crate::model::{self, Model, Observer, Stop, ops};
@@ -91,8 +91,8 @@ pub fn choose(
     at: Addresses,
 ) -> Vec<Input> {
     let mut sites = SecondaryMap::new();
-    for &(inst, array) in &lowered.sites {
-        sites[inst] = Some(array).filter(|&array| is_placed(&program.arrays[array]));
+    for &(inst, access) in &lowered.sites {
+        sites[inst] = Some(access.array).filter(|&array| is_placed(&program.arrays[array]));
     }
     let mut c = Chooser { dice, program, at };
     let (mut inputs, mut spent) = (Vec::new(), 0);
@@ -128,7 +128,7 @@ pub fn choose(
             .into_iter()
             .map(|f| f.filter(sane).unwrap_or_default())
             .collect();
-        let may_overlap = program.memory.regions != Regions::Distinct
+        let may_overlap = !program.memory.keeps_arrays_apart()
             && footprints.len() > 1
             && footprints.iter().any(|f| f.is_written);
         let overlaps = if may_overlap {

@@ -1,14 +1,14 @@
-//! Lowers loads and stores: their addresses, bounds checks and flags.
+//! Lowers loads and stores: their addresses and bounds checks.
 
 use super::Lowering;
-use crate::ast::{Access, Addressing, Expr, Failure, Home, Op, Regions, Test};
-use crate::context::{self, Cell};
+use crate::ast::{Access, Addressing, Claims, Expr, Failure, Home, Op, Test};
+use crate::context::Cell;
 use crate::subject::DATA_SIZE;
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::types::{I8, I16, I32, I64};
 use cranelift_codegen::ir::{
-    AliasRegion, AliasRegionData, Endianness, ExternalName, GlobalValueData, InstBuilder,
-    MemFlagsData, Opcode, StackSlotData, StackSlotKind, TrapCode, Value,
+    ExternalName, GlobalValueData, InstBuilder,
+    Opcode, StackSlotData, StackSlotKind, TrapCode, Value,
 };
 
 impl Lowering<'_> {
@@ -35,10 +35,7 @@ impl Lowering<'_> {
             return None;
         };
         let (address, offset) = self.address(access, &place.args[0]);
-        let mut flags = self.array_flags(access.array);
-        if self.program.arrays[access.array].readonly {
-            flags.set_readonly();
-        }
+        let flags = self.load_flags(access);
         let flags = self.b.func.dfg.mem_flags.insert_unchecked(flags);
         let ty = if matches!(opcode, Opcode::Uload32 | Opcode::Sload32) {
             I64
@@ -50,7 +47,7 @@ impl Lowering<'_> {
             .ins()
             .Load(opcode, ty, flags, offset.into(), address)
             .0;
-        self.sites.push((inst, access.array));
+        self.sites.push((inst, access));
         Some(self.b.inst_results(inst)[0])
     }
 
@@ -68,14 +65,14 @@ impl Lowering<'_> {
         let fused = narrows && self.program.spelling.fused_accesses;
         let stored = self.value(if fused { &value.args[0] } else { value });
         let (address, offset) = self.address(access, &place.args[0]);
-        let flags = self.array_flags(access.array);
+        let flags = self.array_flags(access.array, access.claims);
         let inst = match value.ty {
             I8 if fused => self.b.ins().istore8(flags, stored, address, offset),
             I16 if fused => self.b.ins().istore16(flags, stored, address, offset),
             I32 if fused => self.b.ins().istore32(flags, stored, address, offset),
             _ => self.b.ins().store(flags, stored, address, offset),
         };
-        self.sites.push((inst, access.array));
+        self.sites.push((inst, access));
     }
 
     /// The checked address and the immediate offset.
@@ -134,7 +131,7 @@ impl Lowering<'_> {
         let size = self.program.arrays[access.array].element.bytes();
         if access.addressing != Addressing::Pointer {
             let base = self.base(access.array);
-            let element = self.resize(index, I32, access.addressing == Addressing::Signed);
+            let element = self.resize(index, heap.index, access.addressing == Addressing::Signed);
             let bytes = self.scale(element, size);
             index = self.b.ins().iadd(base, bytes);
         }
@@ -145,7 +142,7 @@ impl Lowering<'_> {
                 .iadd_imm_s(index, i64::from(std::mem::take(&mut offset)));
         }
         self.locate();
-        let index = self.b.ins().uextend(I64, index);
+        let index = self.resize(index, I64, false);
         let outside = heap.check.and_then(|(test, failure)| {
             let length = if heap.fixed {
                 self.constant(I64, DATA_SIZE as u64)
@@ -281,7 +278,7 @@ impl Lowering<'_> {
         );
         let slot = self.b.create_sized_stack_slot(data);
         self.slots.insert(array, slot);
-        let (base, flags) = (self.base(array), self.array_flags(array).with_notrap());
+        let (base, flags) = (self.base(array), self.array_flags(array, Claims::default()).with_notrap());
         for (n, entry) in contents.iter().enumerate() {
             let value = self.value(entry);
             self.b
@@ -291,7 +288,7 @@ impl Lowering<'_> {
     }
 
     pub(super) fn load_cell(&mut self, cell: Cell, offset: Option<Value>) -> Value {
-        let (flags, context) = (self.cell_flags(cell), self.context_plus(offset));
+        let (flags, context) = (self.cell_load_flags(cell), self.context_plus(offset));
         self.b.ins().load(I64, flags, context, cell.offset() as i32)
     }
 
@@ -305,52 +302,6 @@ impl Lowering<'_> {
     fn context_plus(&mut self, offset: Option<Value>) -> Value {
         offset.map_or(self.context, |offset| {
             self.b.ins().iadd(self.context, offset)
-        })
-    }
-
-    pub(super) fn cell_flags(&mut self, cell: Cell) -> MemFlagsData {
-        let flags = MemFlagsData::trusted()
-            .with_alias_region(self.region(cell.offset(), || format!("{cell:?}")));
-        match self.program.memory.heap {
-            Some(heap) if cell == Cell::HeapBase && heap.pinned => {
-                flags.with_can_move().with_readonly()
-            }
-            Some(_) if cell == Cell::HeapBase => flags.with_can_move(),
-            _ => flags,
-        }
-    }
-
-    fn array_flags(&mut self, id: usize) -> MemFlagsData {
-        let array = &self.program.arrays[id];
-        let (notrap, aligned) = (array.notrap, array.aligned);
-        let which = if self.program.memory.regions == Regions::Distinct {
-            id
-        } else {
-            0
-        };
-        let mut flags = MemFlagsData::new()
-            .with_alias_region(self.region(context::SIZE + which, || format!("Array({which})")));
-        if notrap {
-            flags.set_notrap();
-        }
-        if aligned {
-            flags.set_aligned();
-        }
-        if self.program.memory.heap.is_some() {
-            flags.set_endianness(Endianness::Little);
-        }
-        flags
-    }
-
-    fn region(&mut self, id: usize, name: impl FnOnce() -> String) -> Option<AliasRegion> {
-        let (regions, user_id) = (&mut self.b.func.dfg.alias_regions, id as u32);
-        (self.program.memory.regions != Regions::None).then(|| {
-            regions.get(user_id).unwrap_or_else(|| {
-                regions.insert(AliasRegionData {
-                    user_id,
-                    description: name().into(),
-                })
-            })
         })
     }
 }

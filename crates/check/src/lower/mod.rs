@@ -2,16 +2,17 @@
 
 mod access;
 mod control;
+mod flags;
 mod slots;
 mod value;
 
-use crate::ast::{Home, Program, Role, Var};
+use crate::ast::{Access, Home, Program, Role, Var};
 use crate::context::{Cell, HOST};
 use crate::subject::{Facts, Subject};
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{
     AbiParam, Block, DebugTag, ExtFuncData, ExternalName, FuncRef, Function, Inst, InstBuilder,
-    Signature, SourceLoc, StackSlot, UserFuncName, Value,
+    Signature, SourceLoc, StackSlot, UserFuncName, Value, ValueLabel,
 };
 use cranelift_codegen::isa::{CallConv, TargetIsa};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Variable};
@@ -20,8 +21,8 @@ use std::collections::{HashMap, HashSet};
 /// A program as CLIF.
 pub struct Lowered {
     pub subject: Subject,
-    /// Each access of an array, and which array that is.
-    pub sites: Vec<(Inst, usize)>,
+    /// Each access of an array.
+    pub sites: Vec<(Inst, Access)>,
 }
 
 struct Lowering<'a> {
@@ -30,6 +31,7 @@ struct Lowering<'a> {
     context: Value,
     variables: HashMap<Var, Variable>,
     slots: HashMap<usize, StackSlot>,
+    anchors: HashMap<usize, StackSlot>,
     locals: slots::Locals,
     host: Option<FuncRef>,
     loops: Vec<control::Frame<'a>>,
@@ -38,7 +40,7 @@ struct Lowering<'a> {
     /// Whether the current block still takes instructions.
     open: bool,
     locations: u32,
-    sites: Vec<(Inst, usize)>,
+    sites: Vec<(Inst, Access)>,
 }
 
 pub fn lower(program: &Program, isa: &dyn TargetIsa) -> Lowered {
@@ -51,6 +53,9 @@ pub fn lower(program: &Program, isa: &dyn TargetIsa) -> Lowered {
         .returns
         .extend(returned(program).map(|var| AbiParam::new(var.ty)));
     let mut func = Function::with_name_signature(UserFuncName::testcase("subject"), signature);
+    if program.spelling.labelled {
+        func.collect_debug_info();
+    }
     let mut scratch = FunctionBuilderContext::new();
     let mut b = FunctionBuilder::new(&mut func, &mut scratch);
     let entry = b.create_block();
@@ -63,6 +68,7 @@ pub fn lower(program: &Program, isa: &dyn TargetIsa) -> Lowered {
         context: params[0],
         variables: HashMap::new(),
         slots: HashMap::new(),
+        anchors: HashMap::new(),
         locals: slots::Locals::default(),
         host: None,
         loops: Vec::new(),
@@ -155,6 +161,10 @@ impl Lowering<'_> {
         }
         let variable = self.variable(var);
         self.b.def_var(variable, value);
+        // Labelling only some variables leaves loops for the pass, beside those that it must skip.
+        if (var.id as usize + self.program.spelling.slot_style).is_multiple_of(3) {
+            self.b.set_val_label(value, ValueLabel::from_u32(var.id));
+        }
     }
 
     fn host(&mut self) -> FuncRef {

@@ -40,6 +40,9 @@ pub struct Locals {
 impl Lowering<'_> {
     fn way(&self, var: Var) -> Way {
         use Way::*;
+        if self.program.slotted.contains(&var) {
+            return OwnSlot;
+        }
         let ways = [
             OwnSlot, Field, Punned, Value, Field, Indirect, OwnSlot, Punned, Field, Indexed,
             OwnSlot, Field, Halved,
@@ -48,7 +51,7 @@ impl Lowering<'_> {
     }
 
     pub(super) fn is_in_slot(&self, var: Var) -> bool {
-        self.program.spelling.in_slots
+        (self.program.spelling.in_slots || self.program.slotted.contains(&var))
             && !self.program.traced.contains(&var)
             && !self.program.unslotted.contains(&var)
             && self.way(var) != Way::Value
@@ -141,6 +144,13 @@ impl Lowering<'_> {
         }
         self.locals.places.insert(var, place);
         place
+    }
+
+    pub(super) fn anchor(&mut self, n: usize) -> Value {
+        let known = self.anchors.get(&n).copied();
+        let slot = known.unwrap_or_else(|| self.new_slot());
+        self.anchors.insert(n, slot);
+        self.b.ins().stack_addr(I64, slot, 0)
     }
 
     fn new_slot(&mut self) -> StackSlot {

@@ -21,6 +21,7 @@ impl Lowering<'_> {
             Op::Get(var) => self.get(var),
             Op::Cell(cell) => self.load_cell(cell, args.first().copied()),
             Op::Base(array) => self.base(array),
+            Op::Anchor(n) => self.anchor(n),
             Op::Load(_) => unreachable!("lowered above"),
             Op::Icmp(cc) => self.b.ins().icmp(cc, args[0], args[1]),
             Op::Fcmp(cc) => self.b.ins().fcmp(cc, args[0], args[1]),
