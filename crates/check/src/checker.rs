@@ -46,8 +46,9 @@ struct Variant {
 
 impl Variant {
     fn new(config: Config, note: String) -> Variant {
-        let pass: Arc<Pass> =
-            Arc::new(move |func, isa, facts| clif_loopopt::optimize_with(func, isa, &config, facts));
+        let pass: Arc<Pass> = Arc::new(move |func, isa, facts| {
+            clif_loopopt::optimize_with(func, isa, &config, facts)
+        });
         Variant { pass, note }
     }
 }
@@ -134,7 +135,9 @@ impl Checker {
 
     /// Checks the one program that `dice` gives.
     pub fn check(&self, dice: Dice, machine: &mut Machine) -> Result<Option<Failure>> {
-        let result = self.batch([(0, dice.clone())].into_iter(), machine)?.remove(0);
+        let result = self
+            .batch([(0, dice.clone())].into_iter(), machine)?
+            .remove(0);
         Ok(result
             .err()
             .map(|fault| self.explain(0, dice, *fault, machine)))
@@ -195,7 +198,9 @@ impl Checker {
         seeds: impl Iterator<Item = (u64, Dice)>,
         machine: &mut Machine,
     ) -> Result<Vec<Result<Coverage, Box<Fault>>>> {
-        let mut pending: Vec<_> = seeds.map(|(seed, dice)| self.prepare(seed, dice, machine)).collect();
+        let mut pending: Vec<_> = seeds
+            .map(|(seed, dice)| self.prepare(seed, dice, machine))
+            .collect();
         let jobs: Vec<_> = pending
             .iter_mut()
             .flatten()

@@ -36,7 +36,8 @@ struct Trace<'a> {
 
 impl Observer for Trace<'_> {
     fn access(&mut self, inst: Inst, address: u64, size: usize) {
-        self.accesses.extend(self.sites[inst].map(|site| (site, address, size)));
+        self.accesses
+            .extend(self.sites[inst].map(|site| (site, address, size)));
     }
 }
 

@@ -1,7 +1,8 @@
 //! Makes a failing program and its input as small as they can be while they still fail.
 
 use crate::ast::{
-    Expr, Home, Op, Program, Regions, Role, Region, Spelling, Stmt, Tested, walk_claims, walk_exprs, walk_lists,
+    Expr, Home, Op, Program, Region, Regions, Role, Spelling, Stmt, Tested, walk_claims,
+    walk_exprs, walk_lists,
 };
 use crate::context::Cell;
 use crate::subject::{DATA_SIZE, Input};
@@ -218,7 +219,9 @@ fn leave_slot(case: &mut Case, n: usize) -> bool {
         Op::Get(var) if !vars.contains(&var) => vars.push(var),
         _ => {}
     });
-    let var = vars.get(n).filter(|var| program.spelling.in_slots || program.slotted.contains(var));
+    let var = vars
+        .get(n)
+        .filter(|var| program.spelling.in_slots || program.slotted.contains(var));
     let is_new = |var: &&_| !program.unslotted.contains(var);
     let new = var.filter(is_new).copied();
     program.unslotted.extend(new);

@@ -58,6 +58,23 @@ fn one_seed_is_shown_alike_each_time() {
 }
 
 #[test]
+fn seeds_take_the_efforts_in_turn() {
+    for (seed, effort) in [("3", "small"), ("4", "balanced"), ("5", "full")] {
+        let (_, by_seed) = run(&["--show", "--seed", seed]);
+        let (_, named) = run(&["--show", "--seed", seed, "--effort", effort]);
+        let note = format!(" at effort {effort}");
+        assert!(by_seed.contains(&note), "{by_seed}");
+        assert_eq!(by_seed.replace(&note, ""), named);
+    }
+}
+
+#[test]
+fn a_case_keeps_its_labels() {
+    let (code, text) = replay(&format!("{CASE}; case label v2\n"));
+    assert!(code == 0 && text.contains("; case label v2"), "{text}");
+}
+
+#[test]
 fn line_endings_and_tabs_do_not_matter() {
     let clean = replay(CASE);
     assert!(
@@ -88,6 +105,10 @@ fn bad_input_is_named() {
         (
             replay(&CASE.replace("data 2", "data 16383")),
             ": 7: bad `case data`",
+        ),
+        (
+            replay(&format!("{CASE}; case label v9")),
+            ": 8: bad `case label`",
         ),
         (replay(&CASE.replace("load.i8", "lode.i8")), ": 3: "),
         (

@@ -1,4 +1,4 @@
-//! A quick seeded run of the pass on each target, and the cases that once failed.
+//! A quick seeded run of the pass on each target and at each level of effort, and the cases that once failed.
 
 use clif_loopopt::{Config, Effort, Transform};
 use clif_loopopt_check::{Checker, Dice, Tally};
@@ -7,10 +7,7 @@ use std::ops::Range;
 
 /// The tally of a run with no failure, or `None` if the target cannot run here.
 fn agree(target: Option<&str>, seeds: Range<u64>) -> Option<Tally> {
-    let mut checker = Checker::new(
-        isa(target, &[]).unwrap(),
-        Config::default().with_effort(Effort::Full),
-    );
+    let mut checker = Checker::of_every_effort(isa(target, &[]).unwrap(), Config::default());
     checker.max_failures = 1;
     let tally = match checker.run(seeds, |_| {}) {
         Ok(tally) => tally,
@@ -65,11 +62,9 @@ fn host() {
 #[test]
 fn each_transform_switched_off() {
     for (n, transform) in (0..).zip(Transform::all()) {
-        let checker = Checker::new(
+        let checker = Checker::of_every_effort(
             isa(None, &[]).unwrap(),
-            Config::default()
-                .with_effort(Effort::Full)
-                .without(transform),
+            Config::default().without(transform),
         );
         let tally = checker
             .run(10_000 + 60 * n..10_060 + 60 * n, |_| {})

@@ -1,7 +1,10 @@
 //! Generates arrays, their checks, and the patterns in which loops access them.
 
 use super::{Generator, INTEGERS};
-use crate::ast::{Access, Addressing, Array, Claims, Expr, Failure, Heap, Home, Op, Regions, Role, Strongest, Test};
+use crate::ast::{
+    Access, Addressing, Array, Claims, Expr, Failure, Heap, Home, Op, Regions, Role, Strongest,
+    Test,
+};
 use crate::context::{ARRAYS, Cell};
 use cranelift_codegen::ir::Opcode::*;
 use cranelift_codegen::ir::Type;
@@ -147,7 +150,11 @@ impl Generator<'_> {
             if habits.vouched {
                 self.param(I64, Role::Extent(id));
             }
-            Home::Pointer(if habits.rebased { self.rebased(base) } else { base })
+            Home::Pointer(if habits.rebased {
+                self.rebased(base)
+            } else {
+                base
+            })
         };
         let check = habits.check.filter(|_| !in_heap);
         let length = match check {
@@ -275,9 +282,7 @@ impl Generator<'_> {
         let pointer = known.unwrap_or_else(|| {
             let pointer = self.var(base.ty);
             let level = self.level();
-            level
-                .before
-                .push(pointer.set(base));
+            level.before.push(pointer.set(base));
             level
                 .after_each
                 .push(pointer.set(pointer.get().plus(element.bytes().into())));

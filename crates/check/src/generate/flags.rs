@@ -44,7 +44,9 @@ impl Generator<'_> {
 
     /// Gives every array 64-bit indices and Spectre guards.
     fn guard_wide_indices(&mut self) {
-        let test = self.dice.pick(&[Test::Room, Test::Room, Test::Loose, Test::End]);
+        let test = self
+            .dice
+            .pick(&[Test::Room, Test::Room, Test::Loose, Test::End]);
         let memory = &mut self.program.memory;
         memory.heap = self.dice.percent(75).then(|| Heap {
             index: I64,
@@ -131,8 +133,12 @@ impl Generator<'_> {
             1 => i.with(Band, 3),
             _ => self.irregular_index().with(Band, 3),
         };
-        let load = self.element(array, from, 0).claiming(|claims| claims.region = regions[0]);
-        let place = self.element(array, to, 0).claiming(|claims| claims.region = regions[1]);
+        let load = self
+            .element(array, from, 0)
+            .claiming(|claims| claims.region = regions[0]);
+        let place = self
+            .element(array, to, 0)
+            .claiming(|claims| claims.region = regions[1]);
         vec![
             total.set(total.get().binary(ring(ty).0, load)),
             Stmt::Store(place, total.get()),
@@ -200,12 +206,20 @@ impl Generator<'_> {
             true => Stmt::when(when, vec![value.set(changed)]),
             false => value.set(when.select(changed, value.get())),
         };
-        vec![value.set(place.clone()), change, Stmt::Store(place, value.get())]
+        vec![
+            value.set(place.clone()),
+            change,
+            Stmt::Store(place, value.get()),
+        ]
     }
 
     /// Stores that may trap, and that the next iteration overwrites.
     fn overwritten_stores(&mut self) -> Vec<Stmt> {
-        let (ty, array, i) = (self.lane, self.new_array(self.lane), self.level().index.get());
+        let (ty, array, i) = (
+            self.lane,
+            self.new_array(self.lane),
+            self.level().index.get(),
+        );
         let mut out = Vec::new();
         for n in 0..self.dice.range(1, 3) {
             let index = match self.dice.below(4) {
@@ -213,7 +227,10 @@ impl Generator<'_> {
                 1 => i.clone().with(Ushr, 1),
                 _ => i.clone().plus(n),
             };
-            out.push(Stmt::Store(self.element(array, index, 0), self.value(ty, 0)));
+            out.push(Stmt::Store(
+                self.element(array, index, 0),
+                self.value(ty, 0),
+            ));
             if self.dice.percent(30) {
                 out.extend(self.map());
             }
@@ -232,7 +249,10 @@ impl Generator<'_> {
             false => self.invariant(ty),
         };
         let (add, multiply) = ring(ty);
-        let value = other.binary(self.dice.pick(&[add, add, multiply]), self.element(array, index, 0));
+        let value = other.binary(
+            self.dice.pick(&[add, add, multiply]),
+            self.element(array, index, 0),
+        );
         vec![Stmt::Store(self.place(ty, true), value)]
     }
 }

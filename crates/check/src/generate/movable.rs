@@ -58,7 +58,8 @@ impl Generator<'_> {
         let unmapped = Expr::constant(I64, self.dice.pick(&[0, 0, -8]));
         let first = self.param(I64, Role::Between(0, 1));
         let chosen = valid.get().select(self.base(array), unmapped);
-        self.prologue.extend([valid.set(first), pointer.set(chosen)]);
+        self.prologue
+            .extend([valid.set(first), pointer.set(chosen)]);
         self.observe(total);
         Optional {
             array,
@@ -76,7 +77,8 @@ impl Generator<'_> {
         if !self.levels.is_empty() && self.dice.flip() {
             term = term.binary(ring(it.total.ty).1, self.index_as(it.total.ty));
         }
-        it.total.set(it.total.get().binary(ring(it.total.ty).0, term))
+        it.total
+            .set(it.total.get().binary(ring(it.total.ty).0, term))
     }
 
     fn gated_load(&mut self, it: Optional) -> Vec<Stmt> {
@@ -142,7 +144,8 @@ impl Generator<'_> {
                 // The store in the loop keeps Cranelift from forwarding the first.
                 let turns = self.var(I64);
                 self.program.slotted.extend([held, turns]);
-                self.prologue.extend([held.set(value), turns.set(Expr::constant(I64, 0))]);
+                self.prologue
+                    .extend([held.set(value), turns.set(Expr::constant(I64, 0))]);
                 out.push(turns.set(turns.get().plus(1)));
             }
             4 => {

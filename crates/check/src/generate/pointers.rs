@@ -45,7 +45,9 @@ impl Generator<'_> {
             memory.regions = Regions::Shared;
         }
         let slot = self.table_in(true, ty, SLOT_LENGTH);
-        let lead = self.param(I64, Role::Between(0, 3)).with(Imul, ty.bytes().into());
+        let lead = self
+            .param(I64, Role::Between(0, 3))
+            .with(Imul, ty.bytes().into());
         let mut pointer = self.hidden(self.base(slot)).binary(Iadd, lead);
         if self.dice.percent(70) {
             pointer = self.rebased(pointer);

@@ -24,7 +24,10 @@ impl Generator<'_> {
         let count = self.count(20);
         out.extend(self.counted_loop(count, &mut |g| {
             let changed = flag.clone().compare(IntCC::NotEqual, first);
-            let mut body = [vec![Stmt::Leave(Some(changed), Exit::Break(0))], g.separator()];
+            let mut body = [
+                vec![Stmt::Leave(Some(changed), Exit::Break(0))],
+                g.separator(),
+            ];
             body.rotate_left(g.dice.below(2));
             body.concat()
         }));

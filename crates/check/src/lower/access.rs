@@ -7,8 +7,8 @@ use crate::subject::DATA_SIZE;
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::types::{I8, I16, I32, I64};
 use cranelift_codegen::ir::{
-    ExternalName, GlobalValueData, InstBuilder,
-    Opcode, StackSlotData, StackSlotKind, TrapCode, Value,
+    ExternalName, GlobalValueData, InstBuilder, Opcode, StackSlotData, StackSlotKind, TrapCode,
+    Value,
 };
 
 impl Lowering<'_> {
@@ -278,7 +278,10 @@ impl Lowering<'_> {
         );
         let slot = self.b.create_sized_stack_slot(data);
         self.slots.insert(array, slot);
-        let (base, flags) = (self.base(array), self.array_flags(array, Claims::default()).with_notrap());
+        let (base, flags) = (
+            self.base(array),
+            self.array_flags(array, Claims::default()).with_notrap(),
+        );
         for (n, entry) in contents.iter().enumerate() {
             let value = self.value(entry);
             self.b

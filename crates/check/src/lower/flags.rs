@@ -46,7 +46,9 @@ impl Lowering<'_> {
             0
         };
         let mut flags = MemFlagsData::new().with_alias_region(match claims.region {
-            Region::OfArray => self.usual_region(context::SIZE + which, || format!("Array({which})")),
+            Region::OfArray => {
+                self.usual_region(context::SIZE + which, || format!("Array({which})"))
+            }
             Region::None => None,
             Region::Numbered(n) => Some(self.region(NUMBERED + n, || format!("Numbered({n})"))),
         });
