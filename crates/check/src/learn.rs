@@ -6,7 +6,7 @@
 use crate::ast::{Claims, Program, Region, Strongest, walk_claims};
 use crate::context::{ARRAYS, Cell};
 use crate::lower::Lowered;
-use crate::model::memory::{CONTEXT, STORED};
+use crate::model::memory::STORED;
 use crate::model::{Model, Observer, Role, Run, Stop};
 use crate::subject::{Addresses, DATA_SIZE, Input};
 use crate::{Dice, STEP_LIMIT};
@@ -110,8 +110,10 @@ pub fn strengthen(
 impl Lessons {
     fn add(&mut self, run: &Run, trace: &Trace, at: Addresses) {
         let is_written = |byte: usize| run.memory.usage[byte] & STORED != 0;
-        (self.constant_cells).retain(|cell| !is_written(CONTEXT.start + cell.offset()));
-        if let (Err(Stop::Trap(_)), Some(site)) = (&run.end, trace.sites[run.last.0]) {
+        let context = run.memory.buffers[1].1.start;
+        (self.constant_cells).retain(|cell| !is_written(context + cell.offset()));
+        let faulted = run.site.and_then(|site| trace.sites[site.inst]);
+        if let Some(site) = faulted {
             self.evidence[site].faults = true;
         }
         let mut users = vec![None; DATA_SIZE];
@@ -119,7 +121,7 @@ impl Lessons {
             self.evidence[site].is_misaligned |= address % size as u64 != 0;
             let start = address.wrapping_sub(at.data) as usize;
             if start > DATA_SIZE - size {
-                self.evidence[site].strays |= trace.sites[run.last.0] != Some(site);
+                self.evidence[site].strays |= faulted != Some(site);
                 continue;
             }
             for byte in (start..start + size).filter(|&byte| is_written(byte)) {
