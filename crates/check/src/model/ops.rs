@@ -114,6 +114,7 @@ pub fn overflowing(opcode: Opcode, a: u128, b: u128, bits: u32) -> Option<(u128,
         }
     };
     let exact = match opcode {
+        UaddOverflow if bits == 128 => return Some(a.overflowing_add(b)),
         _ if bits > 64 => return None,
         UaddOverflow | SaddOverflow | UaddOverflowTrap => read(a) + read(b),
         UsubOverflow | SsubOverflow => read(a) - read(b),
