@@ -87,7 +87,7 @@ impl Checker {
 
     /// A machine for the target. The error is an [`Unavailable`](clif_loopopt_exec::Unavailable).
     pub fn machine(&self) -> Result<Machine> {
-        Ok(Machine::new(self.isa.clone())?)
+        Ok(Machine::new(examine::without_verifier(&*self.isa)?)?)
     }
 
     /// Checks the program of each seed, and calls `progress` after each batch.

@@ -5,12 +5,14 @@ use crate::context::HOST;
 use crate::fault::{Fault, Kind};
 use crate::model::Model;
 use crate::oracle::{Case, Oracle, Trial};
-use crate::subject::{Addresses, Input, Subject};
+use crate::subject::{Addresses, Facts, Input, Subject};
 use crate::{Pass, STEP_LIMIT, predict, structure};
 use clif_loopopt::{Outcome, Remark, Transforms};
 use clif_loopopt_exec::{Call, Data, Job, Machine, catch_panic};
 use cranelift_codegen::data_value::DataValue;
 use cranelift_codegen::ir::Function;
+use cranelift_codegen::isa::{Builder as IsaBuilder, OwnedTargetIsa, TargetIsa};
+use cranelift_codegen::settings::{self, Configurable};
 
 /// For how many instructions of each program's runs the analysis's claims are checked.
 const WATCH_BUDGET: usize = 4000;
@@ -51,6 +53,16 @@ pub struct Pending {
     is_changed: bool,
     trials: Vec<(Input, Trial)>,
     coverage: Coverage,
+}
+
+/// `isa`, with Cranelift not verifying each function again after each of its passes.
+pub fn without_verifier(isa: &dyn TargetIsa) -> anyhow::Result<OwnedTargetIsa> {
+    let mut flags = settings::builder();
+    for flag in isa.flags().iter() {
+        flags.set(flag.name, &flag.value_string())?;
+    }
+    flags.set("enable_verifier", "false")?;
+    Ok(IsaBuilder::from_target_isa(isa).finish(settings::Flags::new(flags))?)
 }
 
 /// The output of the pass and its remarks, or its panic.
@@ -102,10 +114,15 @@ pub fn on_model(
     }
 
     let output = is_changed.then(|| Model::new(subject, &func, at).program);
+    // The pass has to keep a stop flag's loads alive even if nobody names them.
+    let facts = Facts {
+        describes_context: true,
+        ..subject.facts.clone()
+    };
     let oracle = Oracle::new(
         &model.program,
         output.as_ref(),
-        &subject.facts,
+        &facts,
         subject.is_guarded(),
         STEP_LIMIT,
     );

@@ -130,8 +130,10 @@ impl<'a> Oracle<'a> {
             }
             visited = output.0.visited;
         }
+        let mut original = original.0;
+        original.memory.forget_usage();
         Ok(Trial {
-            original: original.0,
+            original,
             visited,
             fault,
         })
@@ -212,8 +214,15 @@ impl<'a> Oracle<'a> {
                 (spins && stock_log.watches_for_ever()).then_some("spins without polling")
             }
             None if !log.has_volatiles_of(stock_log) => Some("has lost a volatile access"),
-            None => (!log.has_polls_of(written, self.original.merged()?.func()))
-                .then_some("has lost a poll"),
+            None => {
+                // The pass and the mid-end give the same numbers to what they add.
+                let both = [self.original.program, self.original.merged()?];
+                let survives = |poll| {
+                    both.iter()
+                        .all(|it| it.func().layout.inst_block(poll).is_some())
+                };
+                (!log.has_polls_of(written, survives)).then_some("has lost a poll")
+            }
         };
         lost.map(|what| (Kind::Forbidden, format!("it {what}")))
     }

@@ -75,10 +75,9 @@ impl<'a> Log<'a> {
         (other.volatile.iter()).all(|access| own.any(|it| it == access))
     }
 
-    /// Whether this run looks at what is polled as often as `other` runs the polls of `func`.
-    pub fn has_polls_of(&self, other: &Log, func: &Function) -> bool {
-        let is_in_func = |&&poll: &&Inst| func.layout.inst_block(poll).is_some();
-        self.looks >= other.polls.iter().filter(is_in_func).count()
+    /// Whether this run looks at what is polled as often as `other` runs the polls that `count`.
+    pub fn has_polls_of(&self, other: &Log, count: impl Fn(Inst) -> bool) -> bool {
+        self.looks >= other.polls.iter().filter(|&&poll| count(poll)).count()
     }
 
     /// Whether another thread could end this run, which is endless on its own.

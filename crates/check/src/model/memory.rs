@@ -118,6 +118,11 @@ impl Memory {
             .collect();
     }
 
+    /// Frees all but the contents.
+    pub fn forget_usage(&mut self) {
+        (self.usage, self.regions) = Default::default();
+    }
+
     pub fn data_address(index: usize) -> u64 {
         READ_ONLY + ((index as u64) << 32) + MIDDLE
     }

@@ -103,7 +103,7 @@ pub fn fcmp(cc: FloatCC, a: u128, b: u128, bits: u32) -> bool {
     }
 }
 
-/// The value and the flag of an `*_overflow` instruction of up to 64 bits.
+/// The value and the flag of an `*_overflow` instruction. Only `uadd_overflow` can have 128 bits.
 pub fn overflowing(opcode: Opcode, a: u128, b: u128, bits: u32) -> Option<(u128, bool)> {
     let is_signed = matches!(opcode, SaddOverflow | SsubOverflow | SmulOverflow);
     let read = |x: u128| {

@@ -36,6 +36,9 @@ fn beyond_the_model(text: &str) -> String {
     callee.replacen("):\n", "):\n v99 = func_addr.i64 fn9\n", 1)
 }
 
+/// No call that ends takes so long, however busy the machine is.
+const UNHURRIED: &str = "--time-limit=10000";
+
 /// The number ahead of `what` in a tally, or zero.
 fn counted(tally: &str, what: &str) -> u64 {
     let Some((before, _)) = tally.split_once(&format!(" {what}")) else {
@@ -72,7 +75,7 @@ fn check_prints_a_difference_that_its_seed_repeats() {
 
     // Only the model sees which inputs break the promise.
     let promising = beyond_the_model(&promising);
-    let ran = run(&["check", "-"], &promising);
+    let ran = run(&["check", "-", UNHURRIED], &promising);
     assert_eq!(ran.code, Some(1));
     for part in [
         "it leaves 0x",
@@ -85,10 +88,16 @@ fn check_prints_a_difference_that_its_seed_repeats() {
     }
     let seed = ran.out.split_once("--seed ").unwrap().1;
     let seed = seed.split_once(':').unwrap().0;
-    let again = run(&["check", "-", "--seed", seed, "--count", "1"], &promising);
+    let again = run(
+        &["check", "-", UNHURRIED, "--seed", seed, "--count", "1"],
+        &promising,
+    );
     assert_eq!(again.out, ran.out);
 
-    let apart = succeed(&["check", "-", "--param", "v1 = i32[v2] apart"], &promising);
+    let apart = succeed(
+        &["check", "-", UNHURRIED, "--param", "v1 = i32[v2] apart"],
+        &promising,
+    );
     let tally =
         "300 inputs compared, 300 as machine code only because the model lacks its `func_addr`\n";
     assert!(apart.ends_with(tally), "{apart}");
@@ -116,6 +125,46 @@ fn check_compares_how_a_call_ends() {
     assert_eq!(ran.code, Some(1));
     let expected = "it gives 0, where the original gives trap heap_oob\n  v0 = 0\n  v1 = 1";
     assert!(ran.out.contains(expected), "{}", ran.out);
+}
+
+#[test]
+fn check_reports_a_false_flag_of_the_output() {
+    // The false fact lets the pass load ahead of the branch.
+    let text = "function %sum(i64, i64, i64) -> i64 {
+        block0(v0: i64, v1: i64, v2: i64):
+            jump block1(v2, v2)
+        block1(v3: i64, v4: i64):
+            v5 = band v3, v1
+            brif v5, block2, block3(v4)
+        block2:
+            v6 = load.i64 notrap v0 ; embedder: always-accessible
+            v7 = bxor v4, v6
+            jump block3(v7)
+        block3(v8: i64):
+            v9 = iconst.i64 1
+            v10 = isub v3, v9
+            brif v10, block1(v10, v8), block4
+        block4:
+            return v8
+        }
+        ; param: v0 = 0
+        ; param: v1 = 0
+        ; param: v2 = 100..200";
+    let ran = run(&["check", "-"], text);
+    assert_eq!(ran.code, Some(1));
+    let expected = "differs with --seed 0: it has a `notrap` access that faults";
+    assert!(ran.out.contains(expected), "{}", ran.out);
+}
+
+#[test]
+fn check_discards_the_inputs_that_make_a_flag_false() {
+    let text = DOUBLE.replace("load.i32 notrap", "load.i32 notrap readonly");
+    let out = succeed(&["check", "-"], &text);
+    let counts = ["inputs compared", "discarded for a `readonly`"].map(|what| counted(&out, what));
+    assert!(
+        !counts.contains(&0) && counts.iter().sum::<u64>() == 300,
+        "{out}"
+    );
 }
 
 #[test]
@@ -295,7 +344,7 @@ fn check_discards_the_inputs_that_misuse_a_stack_slot() {
                 "check",
                 "-",
                 "--count=40",
-                "--time-limit=10000",
+                UNHURRIED,
                 &params[0],
                 &params[1],
             ];
@@ -322,8 +371,9 @@ fn code_that_writes_wildly_gets_a_message() {
     let text = format!("test run\n{wild}; print: %slot(-1, 1)\n; param: v0 = -1");
     assert_rejected(&run(&["run", "-"], &text), "wrote outside");
     assert_rejected(&run(&["check", "-"], &text), "outside a stack slot");
-    let hidden = beyond_the_model(&text);
-    assert_rejected(&run(&["check", "-"], &hidden), "wrote outside");
+    // `check` puts 16 KiB behind the slot.
+    let hidden = beyond_the_model(&text.replace("0x2_0100", "0x2_4100"));
+    assert_rejected(&run(&["check", "-", UNHURRIED], &hidden), "wrote outside");
     let ran = test(&text);
     assert!(ran.code == Some(1) && ran.out.contains("wrote outside"));
 }
