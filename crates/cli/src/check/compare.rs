@@ -1,6 +1,6 @@
 //! Runs one function with and without the pass on generated inputs, up to the first difference.
 
-use super::slots::{OVERRUN, add_margins};
+use super::slots::{MARGINS, OVERRUN, add_margins};
 use super::tally::Tally;
 use crate::args::Check;
 use anyhow::{Context, Result, ensure};
@@ -162,9 +162,9 @@ fn run(job: &Job, inputs: &[Input], machine: &mut Machine) -> Result<Vec<Outcome
     })
 }
 
-/// The inputs on which `job` stays inside its stack slots and reads only what it wrote there. What it
-/// does on the others depends on the layout of its frames, so they must never run without margins:
-/// a return address with a byte or two overwritten leads anywhere.
+/// The inputs on which `job` stays inside its stack slots, reads only what it wrote there, and lets
+/// none of their addresses out. What it does on the others depends on the layout of its frames, so
+/// they must never run without margins: a return address with a byte or two changed leads anywhere.
 fn keep_to_slots(
     job: &Job,
     inputs: Vec<Input>,
@@ -174,11 +174,10 @@ fn keep_to_slots(
     if job.functions.iter().all(|f| f.sized_stack_slots.is_empty()) {
         return Ok(inputs);
     }
-    // With two fillers, one differs from whatever is stored, and a load of them shows.
-    let [a, b] = [0x00, 0xff].map(|filler| {
+    let [a, b] = MARGINS.map(|margin| {
         let mut job = job.clone();
         for func in &mut job.functions {
-            add_margins(func, filler, machine.isa());
+            add_margins(func, margin, machine.isa());
         }
         run(&job, &inputs, machine)
     });

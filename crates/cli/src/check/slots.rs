@@ -7,21 +7,42 @@ use cranelift_codegen::ir::{
 };
 use cranelift_codegen::isa::TargetIsa;
 
-/// The bytes added on either side of a slot. They hold the longest count that is generated, in
-/// elements of 8 bytes.
-const MARGIN: u32 = 16 << 10;
+/// What goes on either side of a slot.
+#[derive(Clone, Copy)]
+pub struct Margin {
+    bytes: u32,
+    filler: u8,
+}
+
+/// Each holds the longest count that is generated, in elements of 8 bytes. One of the fillers differs
+/// from whatever is stored, and a load of them shows. The sizes differ so that a use of the slot's
+/// address shows too.
+pub const MARGINS: [Margin; 2] = [
+    Margin {
+        bytes: 0x4000,
+        filler: 0x00,
+    },
+    Margin {
+        bytes: 0x5100,
+        filler: 0xff,
+    },
+];
 
 /// The trap for a changed margin.
 pub const OVERRUN: TrapCode = TrapCode::STACK_OVERFLOW;
 
-/// Puts a margin round each stack slot of `func`, fills both with `filler` on entry, and traps
+/// Puts a margin round each stack slot of `func`, fills both on entry, and traps
 /// before a return if a margin has changed.
 ///
 /// A function that stays inside its slots, and reads only what it wrote, behaves as before.
-pub fn add_margins(func: &mut Function, filler: u8, isa: &dyn TargetIsa) {
+pub fn add_margins(func: &mut Function, margin: Margin, isa: &dyn TargetIsa) {
+    let Margin {
+        bytes: margin,
+        filler,
+    } = margin;
     let mut slots = Vec::new();
     for (slot, data) in func.sized_stack_slots.iter_mut() {
-        data.size = data.size.saturating_add(2 * MARGIN);
+        data.size = data.size.saturating_add(2 * margin);
         slots.push((slot, data.size));
     }
     let [memset, memcmp] = [LibCall::Memset, LibCall::Memcmp].map(|it| import(func, it, isa));
@@ -30,14 +51,14 @@ pub fn add_margins(func: &mut Function, filler: u8, isa: &dyn TargetIsa) {
         while let Some(inst) = at.next_inst() {
             let data = &mut at.func.dfg.insts[inst];
             if let InstructionData::StackAddr { offset, .. } = data {
-                *offset = i32::from(*offset).wrapping_add_unsigned(MARGIN).into();
+                *offset = i32::from(*offset).wrapping_add_unsigned(margin).into();
             } else if data.opcode().is_return() {
                 for &(slot, size) in &slots {
-                    for start in [0, size - MARGIN] {
+                    for start in [0, size - margin] {
                         // Bytes that equal their neighbours are all the same.
                         let [a, b] =
                             [start, start + 1].map(|n| at.ins().stack_addr(I64, slot, n as i32));
-                        let length = at.ins().iconst(I64, i64::from(MARGIN - 1));
+                        let length = at.ins().iconst(I64, i64::from(margin - 1));
                         let call = at.ins().call(memcmp, &[a, b, length]);
                         let differs = at.func.dfg.first_result(call);
                         at.ins().trapnz(differs, OVERRUN);

@@ -365,6 +365,18 @@ fn check_discards_the_inputs_that_misuse_a_stack_slot() {
 }
 
 #[test]
+fn check_discards_the_inputs_whose_outcome_holds_the_address_of_a_slot() {
+    let text = SLOT
+        .replace("-> i8", "-> i64")
+        .replace("return v14", "return v12");
+    let ran = run(
+        &["check", "-", "--param=v0 = 64", "--param=v1 = 1..=64"],
+        &text,
+    );
+    assert_rejected(&ran, "0 inputs compared, 300 discarded for misusing");
+}
+
+#[test]
 fn code_that_writes_wildly_gets_a_message() {
     // It starts beyond the inaccessible part of the stack, and overwrites its callers.
     let wild = SLOT.replace("v3 = iconst.i64 0", "v3 = iconst.i64 0x2_0100");
