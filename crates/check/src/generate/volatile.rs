@@ -68,7 +68,10 @@ impl Generator<'_> {
                 let off = self.var(I32);
                 self.program.slotted.push(off);
                 self.prologue.push(off.set(Expr::constant(I32, 0)));
-                off.get().compare_with(IntCC::NotEqual, 0)
+                match self.dice.percent(70) {
+                    true => off.get(),
+                    false => off.get().compare_with(IntCC::NotEqual, 0),
+                }
             }
             3 => {
                 let small = self.param(I32, Role::Data).with(Urem, 5).plus(2);
