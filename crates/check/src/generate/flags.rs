@@ -78,13 +78,14 @@ impl Generator<'_> {
             Some(_) => Expr::constant(I64, 0),
             None => self.param(I64, Role::Between(0, 6)),
         };
+        let (mut distance, direction) = (self.dice.range(-2, 4), self.dice.pick(&[-1, -1, -1, 1]));
         for n in 0..self.dice.range(2, 4) {
-            let distance = self.dice.pick(&[-40, -6, -4, -3, -2, -1, -1, 0, 1, 2, 5]);
+            distance += direction * self.dice.pick(&[1, 1, 2, 3, 3, 40, -4]);
             let value = self.element(source, index.clone(), distance);
             let store = Stmt::Store(self.unit_stride(target, 160 * n), value);
-            out.push(match self.dice.below(6) {
-                0 | 1 if n > 0 => Stmt::when(self.param(I32, Role::Between(0, 1)), vec![store]),
-                2 => Stmt::when(self.index_condition(), vec![store]),
+            out.push(match self.dice.below(8) {
+                0..4 if n > 0 => Stmt::when(self.param(I32, Role::Between(0, 1)), vec![store]),
+                4 => Stmt::when(self.index_condition(), vec![store]),
                 _ => store,
             });
         }
