@@ -128,6 +128,8 @@ pub struct Memory {
     pub volatile: bool,
     /// The embedder names the polls and the context's fields.
     pub describes_context: bool,
+    /// Most inputs lay an array against an end of the memory, or across it.
+    pub seeks_edges: bool,
     /// Which flags the accesses get wherever the inputs leave them true.
     pub strongest: Strongest,
     /// Fields of the context that are loaded as `readonly can_move`.

@@ -1,12 +1,15 @@
 //! Generates loops whose memory flags are true as they stand, and become false or dangerous once an
 //! access is widened, merged, forwarded or copied.
 
+use super::Generator;
 use super::statement::ring;
-use super::{Generator, MOST_TRIPS};
 use crate::ast::{Claims, Expr, Failure, Heap, Region, Role, Stmt, Test};
 use cranelift_codegen::ir::Opcode::*;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8X16, I32, I64};
+
+/// Enough for a fast loop. Short runs leave a program more inputs.
+const TRIPS: i64 = 70;
 
 impl Generator<'_> {
     pub(super) fn fragile_flags(&mut self) -> Vec<Stmt> {
@@ -35,7 +38,7 @@ impl Generator<'_> {
                 }
             }
         };
-        let count = self.count(MOST_TRIPS);
+        let count = self.count(TRIPS);
         self.counted_loop(count, &mut |g| match g.dice.flip() {
             true => [g.ballast(), body(g)].concat(),
             false => body(g),
@@ -55,7 +58,7 @@ impl Generator<'_> {
             fixed: self.dice.percent(20),
             vouched: self.dice.percent(75),
         });
-        (memory.never_faults, self.counter) = (false, I64);
+        (memory.never_faults, memory.seeks_edges, self.counter) = (false, true, I64);
         (self.habits.check, self.habits.may_trap) = (Some((Test::Below, Failure::Spectre)), true);
     }
 
@@ -66,6 +69,7 @@ impl Generator<'_> {
             heap.check = None;
         }
         (memory.never_faults, memory.strongest.notrap) = (false, false);
+        memory.seeks_edges = true;
         (self.habits.check, self.habits.may_trap) = (None, true);
     }
 
@@ -82,7 +86,7 @@ impl Generator<'_> {
         for n in 0..self.dice.range(2, 4) {
             distance += direction * self.dice.pick(&[1, 1, 2, 3, 3, 40, -4]);
             let value = self.element(source, index.clone(), distance);
-            let store = Stmt::Store(self.unit_stride(target, 160 * n), value);
+            let store = Stmt::Store(self.unit_stride(target, 80 * n), value);
             out.push(match self.dice.below(8) {
                 0..4 if n > 0 => Stmt::when(self.param(I32, Role::Between(0, 1)), vec![store]),
                 4 => Stmt::when(self.index_condition(), vec![store]),
@@ -191,7 +195,7 @@ impl Generator<'_> {
     fn write_back(&mut self) -> Vec<Stmt> {
         let (ty, value) = (self.lane, self.var(self.lane));
         let array = match self.dice.percent(75) {
-            true => self.table_in(false, ty, MOST_TRIPS + 10),
+            true => self.table_in(false, ty, TRIPS + 10),
             false => self.new_array(ty),
         };
         let data = &mut self.program.arrays[array];

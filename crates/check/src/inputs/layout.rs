@@ -41,7 +41,9 @@ impl Chooser<'_> {
         let may_fault =
             heap.is_some() || (!arrays[last].notrap && !self.program.memory.never_faults);
         let mut cut = None;
-        match dice.below(if must_overlap { 7 } else { 20 }) {
+        let seeks_edge = self.program.memory.seeks_edges && dice.percent(60);
+        let choice = dice.below(if must_overlap { 7 } else { 20 });
+        match if seeks_edge { 7 } else { choice } {
             0..7 if count > 1 && !self.program.memory.keeps_arrays_apart() => {
                 let written: Vec<_> = (0..count).filter(|&n| footprints[n].is_written).collect();
                 let a = if written.is_empty() {
@@ -70,7 +72,7 @@ impl Chooser<'_> {
                     excess = (excess + size(last) - 1) / size(last) * size(last);
                 }
                 let descends = first - low > high - first;
-                bases[last] = if dice.percent(if descends { 50 } else { 10 }) {
+                bases[last] = if dice.percent(if descends || seeks_edge { 50 } else { 10 }) {
                     heap_start - low - excess
                 } else {
                     SIZE - high + excess
