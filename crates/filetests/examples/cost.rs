@@ -16,8 +16,8 @@ use std::time::Instant;
 /// Runs its arguments with 2 GiB of address space.
 const CAPPED: &str = r#"ulimit -v 2097152 && exec "$0" "$@""#;
 
-/// The pass at two levels of effort, and the analysis's report.
-const SUBJECTS: [&str; 3] = ["balanced", "full", "analysis"];
+/// The pass at each level of effort, and the analysis's report.
+const SUBJECTS: [&str; 4] = ["small", "balanced", "full", "analysis"];
 
 fn main() -> Result<()> {
     let args = Vec::from_iter(std::env::args().skip(1));
@@ -25,9 +25,9 @@ fn main() -> Result<()> {
         return measure(&HUGE[family.parse::<usize>()?], size.parse()?, subject);
     }
     println!(
-        "| Function | Size | Instructions | `balanced`: ms | MiB | growth | `full`: ms | MiB | growth | Analysis: ms | MiB |"
+        "| Function | Size | Instructions | `small`: ms | MiB | growth | `balanced`: ms | MiB | growth | `full`: ms | MiB | growth | Analysis: ms | MiB |"
     );
-    println!("|---|{}", "--:|".repeat(10));
+    println!("|---|{}", "--:|".repeat(13));
     for (family, huge) in HUGE.iter().enumerate() {
         if !args.iter().all(|word| huge.name.contains(word)) {
             continue;

@@ -1,8 +1,9 @@
 //! What the stages of one run of the pass work on, and hand to each other.
 
+use crate::budget::Budget;
 use crate::safeguard::{Baseline, Emitted};
 use crate::select::{self, Selection};
-use crate::ssa::Structure;
+use crate::ssa::{Structure, shorten_aliases};
 use crate::{Config, Effort, Embedder, Remark};
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Function};
@@ -18,6 +19,7 @@ pub(crate) struct Job<'a> {
     pub isa: &'a dyn TargetIsa,
     pub config: &'a Config,
     pub effort: Effort,
+    pub budget: Budget,
     pub embedder: &'a dyn Embedder,
     pub remarks: Vec<Remark>,
     /// The headers of the loops that [`Config::max_loops`] leaves out.
@@ -26,6 +28,8 @@ pub(crate) struct Job<'a> {
     pub emitted: Emitted,
     /// Whether the function differs from the input.
     pub is_changed: bool,
+    /// The function as it was before the first edit.
+    input: OnceCell<Function>,
     baseline: OnceCell<Rc<Baseline>>,
     selection: OnceCell<Rc<Selection>>,
 }
@@ -40,18 +44,23 @@ impl<'a> Job<'a> {
         trace: &'a mut dyn FnMut(&str, &Function),
     ) -> Option<Job<'a>> {
         let structure = select::branches_back(func).then(|| Structure::new(func))?;
-        (!structure.loops.is_empty()).then(|| Job {
+        (!structure.loops.is_empty()).then_some(())?;
+        shorten_aliases(&mut func.dfg);
+        let effort = config.effort_at(isa.flags().opt_level());
+        Some(Job {
+            budget: Budget::new(func, effort),
             beyond_limit: select::beyond_limit(&structure, config.max_loops),
             func,
             structure,
             isa,
             config,
-            effort: config.effort_at(isa.flags().opt_level()),
+            effort,
             embedder,
             remarks: Vec::new(),
             trace,
             emitted: Emitted::default(),
             is_changed: false,
+            input: OnceCell::new(),
             baseline: OnceCell::new(),
             selection: OnceCell::new(),
         })
@@ -75,9 +84,19 @@ impl<'a> Job<'a> {
     pub fn baseline(&self) -> Rc<Baseline> {
         let find = || {
             debug_assert!(!self.is_changed, "a stage has edited without a baseline");
+            self.input.get_or_init(|| self.func.clone());
             Baseline::new(self.func, &self.structure, self.embedder).into()
         };
         Rc::clone(self.baseline.get_or_init(find))
+    }
+
+    /// Takes back all that the stages have done.
+    pub fn restart(&mut self) {
+        if let Some(input) = self.input.get() {
+            *self.func = input.clone();
+            self.changed("restart");
+        }
+        (self.remarks, self.emitted, self.is_changed) = Default::default();
     }
 
     /// Shows the function that `stage` has left, and analyses it anew.

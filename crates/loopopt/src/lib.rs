@@ -10,6 +10,7 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+mod budget;
 mod canonical;
 mod closed_form;
 mod config;
@@ -110,29 +111,37 @@ pub fn optimize_traced(
         return Vec::new();
     };
     if !safeguard::has_room_for_flags(job.func) {
-        let (loops, transform, reason) =
-            (&job.structure.loops, Transform::FastLoop, Reason::TooLarge);
-        let declined = |l| {
-            Remark::new(
-                job.func,
-                loops.header(l),
-                Outcome::Declined { transform, reason },
-            )
-        };
-        return loops.loops().map(declined).collect();
+        return Remark::for_each_loop(job.func, Reason::TooLarge);
     }
-    let respelled = canonical::respell(&mut job);
-    let settled = prepare::prepare(&mut job);
+    loop {
+        run_stages(&mut job);
+        if !job.is_changed || job.budget.fits(job.func) {
+            return job.remarks;
+        }
+        let tighter = job.budget.tightened(job.func);
+        job.restart();
+        match tighter {
+            Some(budget) => job.budget = budget,
+            None => return Remark::for_each_loop(job.func, Reason::Growth),
+        }
+    }
+}
+
+/// One attempt at the function, which keeps to the budget's room by estimates.
+fn run_stages(job: &mut Job) {
+    let (isa, config, embedder) = (job.isa, job.config, job.embedder);
+    let respelled = canonical::respell(job);
+    let settled = prepare::prepare(job);
     let blocks = job.func.dfg.num_blocks();
-    let has_fast_loops = config.allows(Transform::FastLoop) && fast_loops::run(&mut job, &settled);
+    let has_fast_loops = config.allows(Transform::FastLoop) && fast_loops::run(job, &settled);
     if has_fast_loops {
         (job.trace)("fast-loop", job.func);
     }
-    if respelled.finish(job.func, &mut job.remarks) || has_fast_loops {
+    if respelled.finish(job) || has_fast_loops {
         ssa::clean(job.func);
         // This takes a second analysis, and saves a few instructions for each entry to a nest.
         if has_fast_loops && job.effort == Effort::Full && config.allows(Transform::Simplify) {
-            simplify::simplify_output(job.func, &|func, header| {
+            simplify::simplify_output(job.func, &job.budget.meter, &|func, header| {
                 let is_original = (header.as_u32() as usize) < blocks;
                 is_original
                     && (job.beyond_limit.contains(header) || embedder.skips_loop(func, header))
@@ -145,5 +154,4 @@ pub fn optimize_traced(
         (job.baseline()).safeguard(job.func, embedder, &job.emitted, native);
         (job.trace)("safeguard", job.func);
     }
-    job.remarks
 }

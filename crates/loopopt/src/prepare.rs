@@ -16,12 +16,16 @@ const MAX_ROUNDS: usize = 4;
 /// not worth a fast loop.
 pub(crate) fn prepare(job: &mut Job) -> EntitySet<Block> {
     let (config, embedder, mut settled) = (job.config, job.embedder, EntitySet::new());
+    let _reserve = job.budget.reserve_half();
     for round in 0..=MAX_ROUNDS {
         if job.structure.loops.is_empty() {
             break;
         }
         let selection = job.selection();
-        let (mut scev, remarks) = (job.structure.scev(job.func), &mut job.remarks);
+        let (mut scev, remarks) = (
+            job.structure.scev(job.func, &job.budget.meter),
+            &mut job.remarks,
+        );
         let mut changed = None;
         if round < MAX_ROUNDS {
             // This round declines them again, if they still stand.
@@ -31,6 +35,7 @@ pub(crate) fn prepare(job: &mut Job) -> EntitySet<Block> {
                 &selection,
                 config,
                 embedder,
+                &job.budget,
                 &mut settled,
                 remarks,
             );

@@ -125,6 +125,8 @@ pub enum Reason {
     Type(Type),
     /// The function has grown as much as it may.
     Growth,
+    /// The pass has done as much work on the function as it may.
+    Budget,
     /// The loop's values have debug labels, which new code would not.
     Labelled,
     /// The result would not be faster.
@@ -165,6 +167,7 @@ impl Reason {
             Reason::NoVectorForm(..) => "the target lacks a vector operation",
             Reason::Type(_) => "a type is in the way",
             Reason::Growth => "the function has grown enough",
+            Reason::Budget => "the function has taken enough work",
             Reason::Labelled => "its values have debug labels",
             Reason::Unprofitable => "it would not pay",
             Reason::NoClosedForm => "a value has no closed form",

@@ -70,6 +70,7 @@ impl Scev<'_> {
     pub(crate) fn exits_in(&self, l: Loop, block: Block, exits: &mut Vec<Exit>) {
         let func = self.cx.func;
         for inst in func.layout.block_insts(block) {
+            self.exprs.meter.spend(1);
             if is_conditional_trap(func, inst) {
                 exits.push(Exit {
                     block,
@@ -92,6 +93,7 @@ impl Scev<'_> {
         let Some(inst) = func.layout.last_inst(block) else {
             return;
         };
+        self.exprs.meter.spend(destinations(func, inst).len());
         for (index, call) in (0..).zip(destinations(func, inst)) {
             let target = call.block(&func.dfg.value_lists);
             if !self.cx.loops.contains(l, target) {

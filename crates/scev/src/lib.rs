@@ -55,6 +55,7 @@ mod facts;
 mod int;
 mod loops;
 mod memory;
+mod meter;
 mod recurrence;
 mod report;
 mod simulate;
@@ -72,4 +73,5 @@ pub use memory::{
     Access, Assuming, Dependence, Distance, Extent, Independence, Level, Origin, Pattern, Unknown,
     overlapping_distances,
 };
+pub use meter::Meter;
 pub use report::{Report, report};

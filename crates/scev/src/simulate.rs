@@ -23,6 +23,7 @@ pub(crate) struct Simulation<'f> {
     /// (header parameter, its argument on the back edge).
     carried: Vec<(usize, usize)>,
     root: usize,
+    meter: crate::Meter,
 }
 
 impl<'f> Scev<'f> {
@@ -35,6 +36,7 @@ impl<'f> Scev<'f> {
             steps: Vec::new(),
             carried: Vec::new(),
             root: 0,
+            meter: self.exprs.meter.clone(),
         };
         let edges = self.edges();
         let mut unlinked = Vec::new();
@@ -105,6 +107,8 @@ impl Simulation<'_> {
     /// Runs one iteration, and returns the value in it. `None` if something would trap.
     pub fn advance(&mut self) -> Option<i64> {
         let dfg = &self.cx.func.dfg;
+        self.meter.spend(self.slots.len());
+        (!self.meter.is_spent()).then_some(())?;
         for (result, inst, operands) in &self.steps {
             let ty = |slot: usize| dfg.value_type(self.slots[slot].0);
             let args: SmallVec<[i64; 3]> =

@@ -151,6 +151,7 @@ impl Scev<'_> {
     }
 
     fn read(&mut self, reading: Reading, value: Value) -> Option<Expr> {
+        self.exprs.meter.spend(1);
         let mut pending = Pending::new();
         let known = self.recall(reading, value, &mut pending);
         let Some(&root) = pending.first() else {

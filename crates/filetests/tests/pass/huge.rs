@@ -1,5 +1,7 @@
 //! Functions that are made to cost the pass as much as possible, at any size.
 
+use std::ops::Range;
+
 /// One family of functions.
 pub struct Huge {
     pub name: &'static str,
@@ -116,6 +118,97 @@ pub const HUGE: &[Huge] = &[
     }),
     family("nests of 8 by 8 trips", 10, |n| loops(n, 8, "v5", FLIP)),
     family("float nests of 3", 100, |n| loops(n, 3, "v1", SQUARE)),
+    family("a wide join, then loops", 300, |n| {
+        let tests =
+            "v#1 = iconst.i64 # | v#2 = icmp eq v2, v#1 | brif v#2, block2(v#1), block# | block#:";
+        let join = each(10 * n + 40..20 * n + 40, tests) + "jump block2(v3) | block2(v10: i64): |";
+        function(&(join + &nests(n, 1, "v10", SQUARE) + "return v3"))
+    }),
+    family("a wide join of one value", 300, |n| {
+        let tests = each(
+            10 * n + 40..20 * n + 40,
+            "brif v2, block2(v1, v2), block# | block#:",
+        );
+        let join = tests + "jump block2(v0, v0) | block2(v10: i64, v11: i64): |";
+        let body = "vK8 = imul v10, v11 | store notrap vK8, AT";
+        function(&(join + &nests(n, 1, "v10", body) + "return v3"))
+    }),
+    family("readers of a slot's table", 300, |n| {
+        let fill = (0..10 * n).map(|i| {
+            let k = n + 3 + i;
+            format!(
+                "v{k}1 = iconst.i64 {i} | store notrap v{k}1, v10+{} |",
+                8 * i
+            )
+        });
+        let read = "vK8 = imul vK0, v5 | vK9 = iadd v10, vK8 | vK4 = load.i64 notrap vK9 \
+            | vK6 = iadd v0, vK4 | vK5 = load.f32 notrap vK6 | vK7 = fmul vK5, vK5 | store notrap vK7, vK6";
+        let (fill, readers) = (String::from_iter(fill), nests(n, 1, "v5", read));
+        let body = format!("v10 = stack_addr.i64 ss0 | {fill} {readers} return v3");
+        function(&body).replacen(
+            "block0",
+            &format!("ss0 = explicit_slot {}\nblock0", 80 * n),
+            1,
+        )
+    }),
+    family("a table into float loops", 300, |n| {
+        table_into_loops(
+            n,
+            "v#4 = ishl v#0, v4 | v#5 = iadd v#4, v#4 | v#6 = iadd v0, v#5 | v#7 = load.f32 notrap v#6 | v#8 = fmul v#7, v#7 | store notrap v#8, v#6",
+        )
+    }),
+    family("a table into empty loops", 300, |n| table_into_loops(n, "")),
+    family("a table of results", 300, |n| {
+        let (empty, cases) = (nests(n, 1, "v1", ""), each(3..n + 3, "block2(v#2),"));
+        let table = format!("[{} block3]", cases.replace('|', "").repeat(10));
+        function(&format!(
+            "{empty} v10 = ireduce.i32 v2 | br_table v10, block3, {table} | block2(v11: i64): | return v11"
+        ))
+    }),
+    family("a latch after each loop", 300, |n| {
+        let inner = "jump block#0(v10) | block#0(v#0: i64): | v#4 = imul v#0, v16 | v#5 = iadd v0, v#4 \
+            | v#6 = load.f32 notrap v#5 | v#7 = fmul v#6, v#6 | store notrap v#7, v#5 | v#2 = iadd v#0, v4 \
+            | v#3 = icmp ult v#2, v1 | brif v#3, block#0(v#2), block#1 | block#1: \
+            | v#8 = load.i8 notrap v2 | brif v#8, block1(v15, v20), block#2 | block#2:";
+        let body = "v15 = iadd v10, v4 |".to_owned() + &each(3..n + 3, inner);
+        single(0, "v16 = iconst.i64 4", &body, "")
+    }),
+    family("stores of one loop", 38, |n| stores(1, n)),
+    family("loops of 380 stores", 3, |n| stores(n, 380)),
+    family("nests of 200 checks", 4, checked_nests),
+    family("polynomial nests", 20, polynomial_nests),
+    family("loops of 120 reductions", 2, reductions),
+    family("loops with tables of 256", 30, |n| {
+        let table = [
+            "blockK2,".repeat(100),
+            "blockK3,".repeat(100),
+            "blockK2,".repeat(55),
+        ]
+        .concat();
+        let body = format!(
+            "vK8 = uload8.i32 notrap AT | br_table vK8, blockK3, [{table} blockK2] | blockK2: | {SQUARE} | jump blockK3 | blockK3:"
+        );
+        loops(n, 1, "v1", &body)
+    }),
+    family("constants in a nest", 3000, |n| {
+        loops(1, 4, "v5", &(each(10..n + 10, "v#0 = iconst.i64 #") + FLIP))
+    }),
+    family("exits that have to be run", 300, |n| {
+        let steps = String::from_iter((100..139).map(|k| format!("v{} = rotl v{k}, v4 |", k + 1)));
+        let tests = each(
+            100..n + 100,
+            "v#0 = iconst.i64 # | v#1 = icmp eq v139, v#0 | trapnz v#1, user1",
+        );
+        function(&format!(
+            "jump block1(v3, v4) | block1(v10: i64, v100: i64): | {steps} {tests} v12 = iadd v10, v4
+             v13 = icmp ult v12, v1 | brif v13, block1(v12, v139), block2 | block2: | {} return v3",
+            nests(1, 1, "v1", "")
+        ))
+    }),
+    family("a chain of aliases", 300, |n| {
+        let uses = format!("vA = iadd v10, v{}", 20 + 4 * n);
+        single(n, "", &(links(n, "vY -> vX") + &links(n, &uses)), "")
+    }),
 ];
 
 /// Bodies for [`nests`], in which `AT` is an address and `K` a number of the nest's own.
@@ -231,14 +324,126 @@ fn nests(count: usize, depth: usize, limit: &str, body: &str) -> String {
             at = format!("v{k}1");
         }
         text += &(body.replace("AT", &at)).replace('K', &(nest * depth + 3).to_string());
-        for k in levels.rev() {
-            text += &format!(
-                "| v{k}2 = iadd v{k}0, v4 | v{k}3 = icmp ult v{k}2, {limit}
-                 brif v{k}3, block{k}0(v{k}2), block{k}1 | block{k}1: | "
-            );
-        }
+        text.extend(levels.rev().map(|k| latch(k, limit, "")));
     }
     text
+}
+
+/// `text` for each number of `range`, which stands for `#`.
+fn each(range: Range<usize>, text: &str) -> String {
+    range
+        .map(|k| text.replace('#', &k.to_string()) + "|")
+        .collect()
+}
+
+/// A table of `100 * n` entries, of which `n` lead straight into loops round `body`.
+fn table_into_loops(n: usize, body: &str) -> String {
+    let table = each(3..n + 3, "block#0(v3),").replace('|', "") + &"block3,".repeat(99 * n);
+    let one = format!(
+        "block#0(v#0: i64): | {body} | v#2 = iadd v#0, v4 | v#3 = icmp ult v#2, v1 | brif v#3, block#0(v#2), block3"
+    );
+    function(&format!(
+        "v10 = ireduce.i32 v2 | br_table v10, block3, [{table} block3] | {}",
+        each(3..n + 3, &one)
+    ))
+}
+
+/// `count` values from `v1000000` on, of which nothing is known.
+fn unknowns(count: usize) -> String {
+    let load = |i| format!("v{} = load.i64 notrap v2+{} |", 1_000_000 + i, 8 * i);
+    (0..count).map(load).collect()
+}
+
+/// `count` loops, of which each stores through `n` pointers.
+fn stores(count: usize, n: usize) -> String {
+    let store = |i| {
+        format!(
+            "vK{i:04} = iadd v{}, vK4 | store notrap v10, vK{i:04} |",
+            1_000_000 + i
+        )
+    };
+    let body = "vK4 = imul vK0, v11 |".to_owned() + &String::from_iter((0..n).map(store));
+    let (pointers, loops) = (unknowns(n), nests(count, 1, "v1", &body));
+    function(&format!(
+        "v10 = load.f32 notrap v0 | v11 = iconst.i64 4 | {pointers} {loops} return v3"
+    ))
+}
+
+/// `count` nests of 6 loops with unknown strides, each round 200 checks against unknown bounds.
+fn checked_nests(count: usize) -> String {
+    let mut text = unknowns(202) + "v10 = iconst.i64 4 |";
+    for nest in 0..count {
+        let (levels, mut sum) = (6 * nest + 3..6 * nest + 9, "v3".to_owned());
+        for (stride, k) in (1_000_000..).zip(levels.clone()) {
+            text += &format!(
+                "jump block{k}0(v3) | block{k}0(v{k}0: i64): | v{k}4 = imul v{k}0, v{stride} | v{k}1 = iadd {sum}, v{k}4 |"
+            );
+            sum = format!("v{k}1");
+        }
+        for (i, v) in (1_000_000..1_000_200).zip((10_000 + 400 * nest..).step_by(2)) {
+            let (test, bound) = (v + 1, i + 1);
+            text += &format!(
+                "v{v} = iadd {sum}, v{i} | v{test} = icmp ult v{v}, v{bound} | trapz v{test}, user1 |"
+            );
+        }
+        let k = levels.start;
+        text += &format!(
+            "v{k}5 = imul {sum}, v10 | v{k}6 = iadd v0, v{k}5 | v{k}7 = load.f32 notrap v{k}6
+             v{k}8 = fmul v{k}7, v{k}7 | store notrap v{k}8, v{k}6 |"
+        );
+        text.extend(levels.rev().map(|k| latch(k, "v1", "")));
+    }
+    function(&(text + "return v3"))
+}
+
+/// Ends loop `k` of a nest, whose header also takes what is `carried`.
+fn latch(k: usize, limit: &str, carried: &str) -> String {
+    format!(
+        "| v{k}2 = iadd v{k}0, v4 | v{k}3 = icmp ult v{k}2, {limit}
+         brif v{k}3, block{k}0(v{k}2{carried}), block{k}1 | block{k}1: | "
+    )
+}
+
+/// `count` triangular nests of 8 loops, which add to one sum and have long closed forms.
+fn polynomial_nests(count: usize) -> String {
+    let (mut text, mut sum) = (String::new(), "v2".to_owned());
+    for nest in 0..count {
+        let levels = 8 * nest + 3..8 * nest + 11;
+        for k in levels.clone() {
+            text += &format!("jump block{k}0(v3, {sum}) | block{k}0(v{k}0: i64, v{k}1: i64): |");
+            sum = format!("v{k}1");
+        }
+        let (k, outer) = (levels.end - 1, levels.end - 2);
+        text += &format!(
+            "v{k}4 = imul v{k}0, v{outer}0 | v{k}5 = imul v{k}0, v{k}4 | v{k}6 = iadd {sum}, v{k}5"
+        );
+        sum = format!("v{k}6");
+        for k in levels.clone().rev() {
+            let limit = if k == levels.start { 1 } else { 10 * (k - 1) };
+            text += &latch(k, &format!("v{limit}"), &format!(", {sum}"));
+        }
+    }
+    function(&format!("{text} return {sum}"))
+}
+
+/// `count` loops, of which each has 120 reductions of one byte.
+fn reductions(count: usize) -> String {
+    let mut text = String::new();
+    for k in 3..count + 3 {
+        let list = |item: &dyn Fn(usize, usize) -> String| {
+            String::from_iter((0..120).map(|i| item(i, 1000 * k + 10_000 + 2 * i)))
+        };
+        let ops = ["iadd", "umax", "bxor", "imul"];
+        text += &format!(
+            "jump block{k}0(v3{}) | block{k}0(v{k}0: i64{}): | v{k}1 = iadd v0, v{k}0 | v{k}4 = uload8.i64 notrap v{k}1 | {} {} {}",
+            ", v2".repeat(120),
+            list(&|_, v| format!(", v{v}: i64")),
+            list(&|i, v| format!("v{} = {} v{v}, v{k}4 |", v + 1, ops[i % 4])),
+            latch(k, "v1", &list(&|_, v| format!(", v{}", v + 1))),
+            list(&|i, v| format!("store notrap v{}, v2+{} |", v + 1, 8 * i)),
+        );
+    }
+    function(&(text + "return v3"))
 }
 
 /// Runs `job` on a stack of 256 KiB.

@@ -7,7 +7,6 @@ mod tables;
 
 use crate::job::Job;
 use crate::{Remark, Transform};
-use cranelift_codegen::ir::Function;
 use tables::SplitTables;
 
 /// What the stage leaves to do once the fast loops stand.
@@ -29,11 +28,11 @@ pub(crate) fn respell(job: &mut Job) -> Respelled {
 }
 
 impl Respelled {
-    /// Takes back what was only for the fast loops, and completes the `remarks` of the later
-    /// stages. Says whether `func` has to be cleaned.
-    pub fn finish(self, func: &mut Function, remarks: &mut Vec<Remark>) -> bool {
-        self.tables.restore(func, remarks);
-        remarks.splice(0..0, self.remarks);
+    /// Takes back what was only for the fast loops, and completes the remarks of the later
+    /// stages. Says whether the function has to be cleaned.
+    pub fn finish(self, job: &mut Job) -> bool {
+        self.tables.restore(job);
+        job.remarks.splice(0..0, self.remarks);
         !self.tables.is_empty()
     }
 }

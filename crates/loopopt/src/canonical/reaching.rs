@@ -3,10 +3,13 @@
 //! Stores meet at their iterated dominance frontier (Cytron et al., "Efficiently computing static
 //! single assignment form and the control dependence graph"). Such a block gets a parameter only
 //! when a load asks for it, so the work for a variable does not grow with the distance between its
-//! accesses.
+//! accesses. The answer can still be quadratic, where many variables pass through many joins.
 
 use super::fields::Access;
-use crate::ssa::{Structure, edges};
+use crate::Reason;
+use crate::budget::charge;
+use crate::ssa::Structure;
+use clif_scev::Meter;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::flowgraph::BlockPredecessor;
 use cranelift_codegen::ir::{Block, Function, Inst};
@@ -14,10 +17,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use std::ops::Range;
 
-/// The answer can be quadratic (many variables through many joins). The search gives up after this
-/// many steps for each instruction, plus [`BASE_BUDGET`].
-const BUDGET_PER_INST: usize = 8;
-const BASE_BUDGET: usize = 4096;
+/// The price of noting a frontier or an argument. It covers the memory too.
+const STEPS: usize = 16;
 
 /// Where a variable has got its value.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -51,21 +52,34 @@ pub(super) struct Reaching<'a> {
     /// The numbers of the blocks that each dominates, its own first.
     spans: SecondaryMap<Block, Range<u32>>,
     frontiers: SecondaryMap<Block, SmallVec<[Block; 2]>>,
-    /// The work of passing one more argument to each block.
-    costs: SecondaryMap<Block, usize>,
-    budget: usize,
+    /// How many edges lead to each block.
+    edges: SecondaryMap<Block, usize>,
+    meter: &'a Meter,
+    /// How many more arguments may be added.
+    room: usize,
 }
 
 impl<'a> Reaching<'a> {
-    /// `None` if the dominance frontiers are too large.
-    pub fn new(func: &Function, structure: &'a Structure) -> Option<Self> {
-        let Structure { cfg, domtree, .. } = structure;
+    /// Fails if the dominance frontiers are too large.
+    pub fn new(
+        func: &Function,
+        structure: &'a Structure,
+        meter: &'a Meter,
+        room: usize,
+    ) -> Result<Self, Reason> {
+        let Structure {
+            cfg,
+            domtree,
+            entries,
+            ..
+        } = structure;
         let mut this = Reaching {
             structure,
             spans: SecondaryMap::new(),
             frontiers: SecondaryMap::new(),
-            costs: SecondaryMap::new(),
-            budget: BASE_BUDGET + BUDGET_PER_INST * func.dfg.num_insts(),
+            edges: SecondaryMap::new(),
+            meter,
+            room,
         };
         // Each span is as long as its block's subtree, and then moves to its place.
         for &block in domtree.cfg_postorder() {
@@ -79,27 +93,22 @@ impl<'a> Reaching<'a> {
                 next = this.spans[child].end;
             }
             for pred in cfg.pred_iter(block) {
-                this.costs[block] += edges(&func.dfg, pred.inst).len();
+                this.edges[block] += entries.positions(&func.dfg, pred.inst, block).count();
                 let mut above = Some(pred.block).filter(|&b| domtree.is_reachable(b));
                 while let Some(at) = above.filter(|_| above != domtree.idom(block))
                     && this.frontiers[at].last() != Some(&block)
                 {
-                    this.spend(1)?;
+                    charge(meter, STEPS)?;
                     this.frontiers[at].push(block);
                     above = domtree.idom(at);
                 }
             }
         }
-        Some(this)
+        Ok(this)
     }
 
-    fn spend(&mut self, steps: usize) -> Option<()> {
-        self.budget = self.budget.checked_sub(steps)?;
-        Some(())
-    }
-
-    /// Wires the loads among `accesses`, which are in order. `None` if that costs too much.
-    pub fn wire<'f>(&mut self, accesses: &[&'f Access]) -> Option<Wiring<'f>> {
+    /// Wires the loads among `accesses`, which are in order.
+    pub fn wire<'f>(&mut self, accesses: &[&'f Access]) -> Result<Wiring<'f>, Reason> {
         let stores = accesses.iter().filter(|access| access.stores);
         let Definitions { joins, at_ends } = self.definitions(stores.copied())?;
         let at_end = |number| at_ends[at_ends.partition_point(|&(from, _)| from <= number) - 1].1;
@@ -122,12 +131,13 @@ impl<'a> Reaching<'a> {
         }
 
         let mut wanted = Vec::from_iter(wiring.loads.iter().map(|&(_, source)| source));
-        let mut made = FxHashSet::default();
+        let (mut made, mut room) = (FxHashSet::default(), self.room);
         while let Some(source) = wanted.pop() {
             if let Source::Param(block) = source
                 && made.insert(block)
             {
-                self.spend(self.costs[block])?;
+                charge(self.meter, STEPS * self.edges[block])?;
+                room = room.checked_sub(self.edges[block]).ok_or(Reason::Growth)?;
                 let preds = cfg.pred_iter(block);
                 let arguments: Vec<_> = preds
                     .filter(|pred| domtree.is_reachable(pred.block))
@@ -140,10 +150,14 @@ impl<'a> Reaching<'a> {
                 wiring.params.push((block, arguments));
             }
         }
-        Some(wiring)
+        self.room = room;
+        Ok(wiring)
     }
 
-    fn definitions<'f>(&mut self, stores: impl Iterator<Item = &'f Access>) -> Option<Definitions> {
+    fn definitions<'f>(
+        &mut self,
+        stores: impl Iterator<Item = &'f Access>,
+    ) -> Result<Definitions, Reason> {
         let (mut last, mut blocks) = (FxHashMap::default(), Vec::new());
         for store in stores {
             if last.insert(store.block, store.inst).is_none() {
@@ -153,7 +167,7 @@ impl<'a> Reaching<'a> {
         let (mut joins, mut done) = (FxHashSet::default(), 0);
         while let Some(&block) = blocks.get(done) {
             done += 1;
-            self.spend(self.frontiers[block].len())?;
+            charge(self.meter, 4 * (1 + self.frontiers[block].len()))?;
             let frontier = self.frontiers[block].iter();
             blocks
                 .extend(frontier.filter(|&&join| joins.insert(join) && !last.contains_key(&join)));
@@ -175,6 +189,6 @@ impl<'a> Reaching<'a> {
                 at_ends.push((start, source));
             }
         }
-        Some(Definitions { joins, at_ends })
+        Ok(Definitions { joins, at_ends })
     }
 }

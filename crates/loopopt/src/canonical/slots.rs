@@ -10,10 +10,11 @@
 
 use super::fields::{Access, Field, fields};
 use super::reaching::{Reaching, Source, Wiring};
+use crate::budget::Budget;
 use crate::job::Job;
 use crate::lift::narrow_access;
 use crate::select::Selection;
-use crate::ssa::{Structure, clean, edges_mut, unshare_tables};
+use crate::ssa::{Structure, clean, unshare_tables};
 use crate::{Outcome, Reason, Remark, Transform};
 use clif_scev::LoopForest;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
@@ -47,6 +48,7 @@ pub(super) fn forward_slots(job: &mut Job) -> Vec<Remark> {
         };
         Remark::new(job.func, header, outcome)
     }));
+    let reserve = job.budget.reserve_half();
     for _ in 0..MAX_ROUNDS {
         let structure = &job.structure;
         let fields = fields(job.func, structure, native, embedder);
@@ -70,6 +72,7 @@ pub(super) fn forward_slots(job: &mut Job) -> Vec<Remark> {
         let round = Round {
             structure,
             selection: &selection,
+            budget: &job.budget,
             native,
         };
         if !round.run(job.func, &fields, &mut verdicts) {
@@ -79,6 +82,7 @@ pub(super) fn forward_slots(job: &mut Job) -> Vec<Remark> {
         clean(job.func);
         job.changed(Transform::ForwardSlots.name());
     }
+    drop(reserve);
     Vec::from_iter(header_remarks.into_iter().filter_map(|mut remark| {
         if let Err(reason) = verdicts[remark.header]? {
             let transform = Transform::ForwardSlots;
@@ -91,6 +95,7 @@ pub(super) fn forward_slots(job: &mut Job) -> Vec<Remark> {
 struct Round<'a> {
     structure: &'a Structure,
     selection: &'a Selection,
+    budget: &'a Budget,
     native: Endianness,
 }
 
@@ -98,19 +103,30 @@ impl Round<'_> {
     /// Says whether it changed `func`.
     fn run(&self, func: &mut Function, fields: &[Field], verdicts: &mut Verdicts) -> bool {
         let loops = &self.structure.loops;
-        let mut reaching = Reaching::new(func, self.structure);
+        let room = self.budget.room_for_arguments(func) / 2;
+        let mut reaching = Reaching::new(func, self.structure, &self.budget.meter, room);
         let (mut loads, mut stores) = (Vec::new(), Vec::<&Access>::new());
         let mut is_unshared = false;
         for field in fields {
             let all = field.accesses.iter();
             let wired = Vec::from_iter(all.filter(|a| a.stores || !self.is_barred(a.block)));
-            let wiring = reaching.as_mut().and_then(|it| it.wire(&wired));
             let has_room = |(block, _): &(Block, _)| func.dfg.num_block_params(*block) < MAX_PARAMS;
-            let Some(wiring) = wiring.filter(|wiring| wiring.params.iter().all(has_room)) else {
-                for access in wired.iter().filter(|a| !self.is_barred(a.block)) {
-                    note(verdicts, loops, access, Err(Reason::TooLarge));
+            let wiring = reaching
+                .as_mut()
+                .map_err(|reason| *reason)
+                .and_then(|reaching| {
+                    let wiring = reaching.wire(&wired)?;
+                    let fits = wiring.params.iter().all(has_room);
+                    fits.then_some(wiring).ok_or(Reason::TooLarge)
+                });
+            let wiring = match wiring {
+                Ok(wiring) => wiring,
+                Err(reason) => {
+                    for access in wired.iter().filter(|a| !self.is_barred(a.block)) {
+                        note(verdicts, loops, access, Err(reason));
+                    }
+                    continue;
                 }
-                continue;
             };
             if self.changes_barred_loop(&wiring) {
                 continue;
@@ -174,12 +190,9 @@ impl Round<'_> {
             value(func, Source::Param(block));
             for (pred, source) in arguments {
                 let argument = value(func, source);
-                let (edges, pool) = edges_mut(&mut func.dfg, pred.inst);
-                for edge in edges {
-                    if edge.block(pool) == block {
-                        edge.append_argument(argument, pool);
-                    }
-                }
+                (self.structure.entries).edit(&mut func.dfg, pred.inst, block, |edge, pool| {
+                    edge.append_argument(argument, pool);
+                });
             }
         }
         let loads = wiring.loads.into_iter();

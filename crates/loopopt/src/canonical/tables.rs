@@ -10,7 +10,7 @@ use crate::job::Job;
 use crate::lift::is_supported;
 use crate::select::streams;
 use crate::ssa::{constant, defining_block, is_failure, is_pure};
-use crate::{Effort, Outcome, Remark, Transform};
+use crate::{Effort, Outcome, Transform};
 use clif_scev::{Loop, LoopForest};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::EntitySet;
@@ -19,6 +19,7 @@ use cranelift_codegen::ir::{
     Block, BlockCall, Function, Inst, InstBuilder, InstructionData, JumpTableData, Opcode, Value,
     types,
 };
+use rustc_hash::FxHashMap;
 use std::iter::successors;
 use std::ops::Range;
 
@@ -29,6 +30,8 @@ const MAX_INVARIANT_RANGES: usize = 9;
 /// The most entries of a table, and the most blocks of its loop.
 const MAX_ENTRIES: usize = 256;
 const MAX_BLOCKS: usize = 48;
+/// A constant, a comparison and a branch.
+const INSTRUCTIONS_PER_RANGE: usize = 3;
 /// How many instructions deep an index is followed to see that it is invariant.
 const LOOK_BACK: u32 = 3;
 
@@ -63,8 +66,23 @@ pub(super) fn split_tables(job: &mut Job) -> SplitTables {
     let mut found = Vec::from_iter(blocks.filter_map(|&block| small_table(func, loops, block)));
     found.retain(|&(l, ..)| job.selection().grade(l).is_ok());
     // With scattered accesses the fast loop would be scalar, and gain little for its compile time.
-    found.retain(|&(l, ..)| job.effort == Effort::Full || streams(func, structure, l));
+    let mut known = FxHashMap::default();
+    let mut streams = |l| {
+        *known
+            .entry(l)
+            .or_insert_with(|| streams(func, structure, l))
+    };
+    found.retain(|&(l, ..)| job.effort == Effort::Full || streams(l));
+    if found.is_empty() {
+        return tables;
+    }
+    // The comparisons may have to stay, so they count as growth.
+    let mut room = job.budget.room(func) / 2;
     for (l, root, ways) in found {
+        let Some(rest) = room.checked_sub(INSTRUCTIONS_PER_RANGE * (ways.len() - 1)) else {
+            break;
+        };
+        room = rest;
         job.baseline();
         let around = successors(Some(l), |&l| loops.parent(l));
         for header in around.map(|l| loops.header(l)) {
@@ -182,11 +200,16 @@ impl SplitTables {
 
     /// Gives the original loops their tables back, and names the transform in the remarks of the
     /// fast loops that needed it. This leaves dead code.
-    pub fn restore(&self, func: &mut Function, remarks: &mut [Remark]) {
-        for split in &self.splits {
-            split.restore(func);
+    pub fn restore(&self, job: &mut Job) {
+        if self.is_empty() {
+            return;
         }
-        for remark in remarks {
+        // An argument that a stage has added to one edge comes back in many entries.
+        let mut room = job.budget.room_for_arguments(job.func);
+        for split in &self.splits {
+            split.restore(job.func, &mut room);
+        }
+        for remark in &mut job.remarks {
             if let Outcome::Applied { transforms, .. } = &mut remark.outcome
                 && transforms.contains(Transform::FastLoop)
                 && self.headers.contains(remark.header)
@@ -199,14 +222,15 @@ impl SplitTables {
 
 impl Split {
     /// Other stages may have edited the tree, so the table is read from what stands there now.
-    fn restore(&self, func: &mut Function) -> Option<()> {
+    /// The tree stays unless there is `room` for the arguments of the table.
+    fn restore(&self, func: &mut Function, room: &mut usize) -> Option<()> {
         func.layout.inst_block(self.root)?;
         let (index, ..) = self.comparison(func, self.root)?;
-        let mut edges = Vec::new();
-        for entry in 0..=self.entries {
-            let edge = self.follow(func, index, entry)?;
-            edges.push(edge.deep_clone(&mut func.dfg.value_lists));
-        }
+        let ways = (0..=self.entries).map(|entry| self.follow(func, index, entry));
+        let ways: Vec<BlockCall> = ways.collect::<Option<_>>()?;
+        let pool = &mut func.dfg.value_lists;
+        *room = room.checked_sub(ways.iter().map(|edge| edge.len(pool)).sum())?;
+        let mut edges = Vec::from_iter(ways.iter().map(|edge| edge.deep_clone(pool)));
         let table = JumpTableData::new(edges.pop()?, &edges);
         func.dfg.insts[self.root] = InstructionData::BranchTable {
             opcode: Opcode::BrTable,

@@ -2,7 +2,8 @@
 
 use super::body::{Body, Use};
 use super::plan::{Fate, Plan};
-use crate::ssa::{clean, constant, edges, edges_mut, exception_contexts, unshare_tables};
+use crate::budget::Budget;
+use crate::ssa::{Entries, clean, constant, edges, edges_mut, exception_contexts, unshare_tables};
 use clif_scev::{ExitKind, Expr, Exprs, Loop, LoopForest};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::EntitySet;
@@ -17,6 +18,10 @@ pub(super) struct Output<'f> {
     original: &'f Function,
     cfg: &'f ControlFlowGraph,
     loops: &'f LoopForest,
+    budget: &'f Budget,
+    /// What this round may add, which leaves as much for later ones.
+    share: Option<usize>,
+    entries: Entries,
     copy: Option<Function>,
     /// The jumps that go round deleted loops, by target, each with the block it stands in for.
     bypasses: FxHashMap<Block, Vec<(Block, Inst)>>,
@@ -26,16 +31,31 @@ pub(super) struct Output<'f> {
 }
 
 impl<'f> Output<'f> {
-    pub fn new(original: &'f Function, cfg: &'f ControlFlowGraph, loops: &'f LoopForest) -> Self {
+    pub fn new(
+        original: &'f Function,
+        cfg: &'f ControlFlowGraph,
+        loops: &'f LoopForest,
+        budget: &'f Budget,
+    ) -> Self {
         Output {
             original,
             cfg,
             loops,
+            budget,
+            share: None,
+            entries: Entries::default(),
             copy: None,
             bypasses: FxHashMap::default(),
             counters: FxHashMap::default(),
             constants: EntitySet::new(),
         }
+    }
+
+    /// How many more instructions may be made, if any.
+    pub fn room(&mut self) -> Option<usize> {
+        let half = || self.budget.room(self.original) / 2;
+        let all = self.copy.as_ref().unwrap_or(self.original).dfg.num_insts();
+        (self.share.get_or_insert_with(half)).checked_sub(all - self.original.dfg.num_insts())
     }
 
     pub fn finish(self) -> Option<Function> {
@@ -70,6 +90,7 @@ impl<'f> Output<'f> {
             return counter;
         }
         let (header, branches) = (self.loops.header(l), self.branches_to(l));
+        let entries = std::mem::take(&mut self.entries);
         let func = self.func();
         let counter = func.dfg.append_block_param(header, ty);
         let mut pos = FuncCursor::new(func).at_first_insertion_point(header);
@@ -82,13 +103,11 @@ impl<'f> Output<'f> {
             } else {
                 pos.ins().iconst(ty, 0)
             };
-            let (edges, pool) = edges_mut(&mut pos.func.dfg, inst);
-            for edge in edges {
-                if edge.block(pool) == header {
-                    edge.append_argument(argument, pool);
-                }
-            }
+            entries.edit(&mut pos.func.dfg, inst, header, |edge, pool| {
+                edge.append_argument(argument, pool);
+            });
         }
+        self.entries = entries;
         self.counters.insert((l, ty), counter);
         counter
     }
@@ -101,7 +120,7 @@ impl<'f> Output<'f> {
         expand: &mut dyn FnMut(&mut FuncCursor, Expr) -> Value,
     ) -> Block {
         let preheader = self.add_preheader(body.l);
-        let mut constants = std::mem::take(&mut self.constants);
+        let (mut constants, budget) = (std::mem::take(&mut self.constants), self.budget);
         let func = self.func();
         let mut target = body.header();
         let starts = func.dfg.block_params(preheader).iter();
@@ -123,6 +142,8 @@ impl<'f> Output<'f> {
                 .insert((edge, value), new);
         }
         for (inst, replacements) in replacements {
+            let dfg = &pos.func.dfg;
+            (budget.meter).spend(edges(dfg, inst).len() + dfg.inst_values(inst).count());
             replace_uses(pos.func, inst, &replacements);
         }
 
@@ -158,6 +179,7 @@ impl<'f> Output<'f> {
     /// An empty block with the header's parameters, which takes over the edges that enter `l`.
     fn add_preheader(&mut self, l: Loop) -> Block {
         let (header, branches) = (self.loops.header(l), self.branches_to(l));
+        let entries = std::mem::take(&mut self.entries);
         let func = self.func();
         let preheader = func.dfg.make_block();
         func.layout.insert_block(preheader, header);
@@ -168,8 +190,11 @@ impl<'f> Output<'f> {
             func.dfg.append_block_param(preheader, ty);
         }
         for (inst, _) in branches.into_iter().filter(|(_, is_latch)| !is_latch) {
-            func.rewrite_branch_destination(inst, header, preheader);
+            entries.edit(&mut func.dfg, inst, header, |edge, pool| {
+                edge.set_block(preheader, pool)
+            });
         }
+        self.entries = entries;
         preheader
     }
 }

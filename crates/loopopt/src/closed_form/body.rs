@@ -3,9 +3,12 @@
 //! This runs on every loop, and rules out most before the analysis is asked anything.
 
 use crate::Embedder;
+use crate::budget::charge;
 use crate::expand::price;
-use crate::ssa::{arguments, constant, defining_block, edges, exception_contexts, is_pure};
-use clif_scev::{Exprs, Kind, Loop, LoopForest, Scev};
+use crate::ssa::{
+    Entries, argument_steps, constant, defining_block, edges, exception_contexts, is_pure,
+};
+use clif_scev::{Exprs, Kind, Loop, LoopForest, Meter, Scev};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::{Block, BlockCall, Function, Inst, Opcode, Value, ValueDef};
@@ -35,13 +38,18 @@ pub(super) struct Use {
 pub(super) struct Escapes<'a> {
     wanted: &'a dyn Fn(Loop) -> bool,
     found: OnceCell<SecondaryMap<Loop, Vec<Use>>>,
+    entries: Entries,
 }
 
 impl<'a> Escapes<'a> {
     /// What `wanted` holds for, it must hold for the loops inside too.
     pub fn new(wanted: &'a dyn Fn(Loop) -> bool) -> Self {
-        let found = OnceCell::new();
-        Escapes { wanted, found }
+        let (found, entries) = Default::default();
+        Escapes {
+            wanted,
+            found,
+            entries,
+        }
     }
 }
 
@@ -98,6 +106,7 @@ pub(super) struct Body<'a> {
     pub loops: &'a LoopForest,
     cfg: &'a ControlFlowGraph,
     embedder: &'a dyn Embedder,
+    meter: Meter,
     pub l: Loop,
     escapes: &'a Escapes<'a>,
 }
@@ -130,13 +139,14 @@ impl<'a> Body<'a> {
             loops: scev.loops(),
             cfg: scev.cfg(),
             embedder,
+            meter: scev.exprs.meter.clone(),
             l,
             escapes,
         }
     }
 
     pub fn uses(&self) -> &'a [Use] {
-        let Escapes { wanted, found } = self.escapes;
+        let Escapes { wanted, found, .. } = self.escapes;
         &found.get_or_init(|| find_uses(self.func, self.loops, *wanted))[self.l]
     }
 
@@ -150,7 +160,8 @@ impl<'a> Body<'a> {
 
     pub fn insts(&self) -> impl Iterator<Item = Inst> {
         let blocks = self.loops.blocks(self.l).iter();
-        blocks.flat_map(|&block| self.func.layout.block_insts(block))
+        let insts = blocks.flat_map(|&block| self.func.layout.block_insts(block));
+        insts.inspect(|_| self.meter.spend(1))
     }
 
     pub fn defines(&self, value: Value) -> bool {
@@ -204,6 +215,7 @@ impl<'a> Body<'a> {
         let mut kind = Recurrence::Counter;
         while let Some(&value) = slice.get(done) {
             done += 1;
+            charge(&self.meter, 1 + slice.len() / 8).ok()?;
             let mut include = |operand| {
                 let operand = dfg.resolve_aliases(operand);
                 if !slice.contains(&operand) && self.defines(operand) {
@@ -299,7 +311,17 @@ impl<'a> Body<'a> {
 
     /// What the edges pass to parameter `index` of `block`.
     fn arguments(&self, block: Block, index: usize) -> impl Iterator<Item = Value> {
-        arguments(&self.func.dfg, self.cfg, block, index).filter_map(|(_, arg)| arg)
+        let all = (self.escapes.entries).arguments(&self.func.dfg, self.cfg, block, index);
+        all.inspect(move |_| self.meter.spend(argument_steps(index)))
+            .filter_map(|(_, arg)| arg)
+    }
+
+    /// Whether just one edge leads to `block`.
+    pub fn has_one_entry(&self, block: Block) -> bool {
+        let (dfg, entries) = (&self.func.dfg, &self.escapes.entries);
+        let preds = self.cfg.pred_iter(block);
+        let mut all = preds.flat_map(|pred| entries.positions(dfg, pred.inst, block));
+        all.nth(1).is_none()
     }
 
     /// What the `counted` instructions cost in one iteration.

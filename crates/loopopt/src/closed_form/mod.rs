@@ -12,6 +12,7 @@ mod apply;
 mod body;
 mod plan;
 
+use crate::budget::{Budget, charge};
 use crate::expand::{Expander, Mark};
 use crate::select::{Grade, Selection};
 use crate::ssa::{defining_block, guard_conditions};
@@ -32,11 +33,12 @@ const MAX_HEIGHT: u32 = 8;
 ///
 /// `settled` holds the headers of loops that only ever run their last iteration, unless an
 /// assumption fails. No transform has anything to gain there.
-pub(crate) fn close_forms(
-    scev: &mut Scev,
+pub(crate) fn close_forms<'f>(
+    scev: &mut Scev<'f>,
     selection: &Selection,
     config: &Config,
     embedder: &dyn Embedder,
+    budget: &'f Budget,
     settled: &mut EntitySet<Block>,
     remarks: &mut Vec<Remark>,
 ) -> Option<Function> {
@@ -48,7 +50,7 @@ pub(crate) fn close_forms(
     let escapes = Escapes::new(&wanted);
 
     let mut round = Round {
-        output: Output::new(func, scev.cfg(), loops),
+        output: Output::new(func, scev.cfg(), loops, budget),
         scev,
         config,
         expander: Expander::default(),
@@ -92,6 +94,9 @@ impl Round<'_, '_> {
         for transform in [Transform::DeleteLoop, Transform::ExitValues] {
             let plan = match transform {
                 _ if !self.config.allows(transform) => None,
+                _ if let Err(reason) = charge(&self.scev.exprs.meter, 0) => {
+                    return vec![Outcome::Declined { transform, reason }];
+                }
                 Transform::DeleteLoop => self.plan_deletion(body),
                 _ if is_hot => self.plan_exit_values(body),
                 _ => None,
@@ -112,6 +117,7 @@ impl Round<'_, '_> {
         settled: &mut EntitySet<Block>,
     ) -> Result<Outcome, Reason> {
         let (func, loops, domtree) = (body.func, body.loops, self.scev.domtree());
+        let room = self.output.room().ok_or(Reason::Growth)?;
         let header = loops.header(body.l);
         while let Some((_, mark)) = self
             .scopes
@@ -154,6 +160,10 @@ impl Round<'_, '_> {
         if cost.is_none_or(|cost| u64::from(cost) > plan.saving) {
             expander.rollback(mark);
             return Err(cost.map_or(Reason::NoClosedForm, |_| Reason::Unprofitable));
+        }
+        if cost.is_some_and(|cost| cost as usize > room) {
+            expander.rollback(mark);
+            return Err(Reason::Growth);
         }
 
         let block = self.output.apply(body, &plan, &mut |pos, e| {

@@ -2,6 +2,7 @@
 
 use super::Round;
 use super::body::{ASSUMED_TRIPS, Body, Effect, Recurrence, Use};
+use crate::budget::charge;
 use crate::ssa::{edges, is_light};
 use crate::{Reason, Transform, Transforms};
 use clif_scev::{Count, Exit, ExitKind, Expr, Scev};
@@ -244,9 +245,16 @@ impl Round<'_, '_> {
         let (mut replaced, mut kept) = (Vec::new(), Vec::new());
         let mut forms = FxHashMap::default();
         for &u in body.uses() {
-            let exit = exits.iter().copied().find(|&exit| self.leads_to(exit, u));
+            let exit = exits
+                .iter()
+                .copied()
+                .find(|&exit| self.leads_to(body, exit, u));
+            let is_spent = charge(&self.scev.exprs.meter, exits.len()).is_err();
             let form = *forms.entry((u.value, exit)).or_insert_with(|| {
-                if !wanted(u.value) || body.recurrence(self.scev, u.value) == Recurrence::Opaque {
+                if is_spent
+                    || !wanted(u.value)
+                    || body.recurrence(self.scev, u.value) == Recurrence::Opaque
+                {
                     return None;
                 }
                 match exit {
@@ -263,19 +271,12 @@ impl Round<'_, '_> {
     }
 
     /// Whether `exit` is the one that was taken whenever `u` is reached.
-    fn leads_to(&self, exit: Exit, u: Use) -> bool {
+    fn leads_to(&self, body: &Body, exit: Exit, u: Use) -> bool {
         let ExitKind::Branch { index, target } = exit.kind else {
             return false;
         };
-        let (dfg, domtree) = (&self.scev.func().dfg, self.scev.domtree());
-        let mut others = (0..)
-            .zip(edges(dfg, exit.inst))
-            .filter(|(i, _)| *i != index);
-        let mut preds = self.scev.cfg().pred_iter(target);
         (u.inst, u.edge) == (exit.inst, Some(index))
-            || (domtree.block_dominates(target, u.block)
-                && preds.all(|p| p.inst == exit.inst)
-                && others.all(|(_, edge)| edge.block(&dfg.value_lists) != target))
+            || self.scev.domtree().block_dominates(target, u.block) && body.has_one_entry(target)
     }
 
     fn trips(&mut self, body: &Body) -> u64 {

@@ -9,11 +9,10 @@
 use super::{Sequel, block_args, emit};
 use crate::plan::Version;
 use crate::safeguard::Emitted;
-use crate::ssa::edges_mut;
+use crate::ssa::Structure;
 use crate::target::Target;
-use clif_scev::{Loop, LoopForest};
+use clif_scev::Loop;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
-use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::{Block, Function, InstBuilder, Value, types};
 
 /// How many iterations the original runs after the guard has declined.
@@ -24,16 +23,21 @@ const HEAD_START: i64 = 8;
 const FOREVER: i64 = -1;
 
 /// Emits `versions` ahead of `l`, and gives for each a block that runs only if it does, and the
-/// blocks of its guard. `cfg` and `loops` describe the function before any loop was given versions.
+/// blocks of its guard. `structure` describes the function before any loop was given versions.
 pub(crate) fn splice(
     func: &mut Function,
-    cfg: &ControlFlowGraph,
-    loops: &LoopForest,
+    structure: &Structure,
     l: Loop,
     target: &Target,
     versions: &mut [Version],
     emitted: &mut Emitted,
 ) -> (Vec<Block>, Vec<Vec<Block>>) {
+    let Structure {
+        cfg,
+        loops,
+        entries,
+        ..
+    } = structure;
     let header = loops.header(l);
     let types: Vec<_> = func.dfg.block_param_types(header).collect();
     let stage = |func: &mut Function| {
@@ -50,13 +54,10 @@ pub(crate) fn splice(
             .pred_iter(header)
             .filter(|pred| loops.contains(l, pred.block) == from_inside)
         {
-            let (calls, pool) = edges_mut(&mut func.dfg, pred.inst);
-            for call in calls.iter_mut() {
-                if call.block(pool) == header {
-                    call.set_block(to, pool);
-                    call.extend(extra, pool);
-                }
-            }
+            entries.edit(&mut func.dfg, pred.inst, header, |call, pool| {
+                call.set_block(to, pool);
+                call.extend(extra, pool);
+            });
         }
     };
     let (mut entry, mut starts) = stage(func);

@@ -168,6 +168,7 @@ impl Emitter<'_, '_> {
         let atom_bits = poly.atom_bits();
         for &(atom, _) in &atoms {
             for part in self.known.parts(atom) {
+                self.exprs.meter.spend(1 + poly.terms.len() / 4);
                 let division = (part.atom_bits & !atom_bits == 0).then(|| poly.divide(&part.poly));
                 let division = division.flatten().or_else(|| {
                     let promising = (part.atom_bits & atom_bits).count_ones() > 1
@@ -222,6 +223,7 @@ impl Emitter<'_, '_> {
 
     /// What `poly` costs term by term.
     fn estimate(&self, poly: &Poly) -> u32 {
+        self.exprs.meter.spend(poly.terms.len());
         let products = poly.terms.iter().filter(|t| !t.is_constant()).map(|term| {
             let atoms: u32 = term.factors.iter().map(|&f| self.estimate_atom(f)).sum();
             let multiplies = (term.factors.len() as u32 - 1) * price(Opcode::Imul);

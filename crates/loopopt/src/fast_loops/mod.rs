@@ -1,8 +1,9 @@
 //! The stage that gives loops fast loops: picks the roots, plans each, and emits within a budget.
 
-mod budget;
+mod quota;
 mod screen;
 
+use crate::budget::Budget;
 use crate::emit::splice;
 use crate::job::Job;
 use crate::lift::{Context, Paths, SlotContents};
@@ -12,10 +13,10 @@ use crate::share::{Guards, share_guards};
 use crate::ssa::{Closed, Structure, close_loops, prune_params, unshare_tables};
 use crate::target::Target;
 use crate::{Config, Outcome, Reason, Remark, Transform};
-use budget::Budget;
 use clif_scev::{Loop, LoopForest};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Function};
+use quota::Quota;
 use screen::{MAX_HEIGHT, screen};
 use std::iter::successors;
 
@@ -32,13 +33,21 @@ pub(crate) fn run(job: &mut Job, settled: &EntitySet<Block>) -> bool {
         return false;
     };
     let baseline = job.baseline();
-    let (closed, is_pruned) = normalise(job.func, &job.structure, &paths, last, &mut reasons);
+    let (closed, is_pruned) = normalise(
+        job.func,
+        &job.structure,
+        &job.budget,
+        &paths,
+        last,
+        &mut reasons,
+    );
     job.is_changed |= is_pruned;
-    let (target, compact) = (&Target::of(job.isa), budget::compact(job.config));
+    let (target, compact) = (&Target::of(job.isa), quota::compact(job.config));
     let mut cx = Context {
         func: job.func,
         loops,
-        scev: job.structure.scev(job.func),
+        entries: &job.structure.entries,
+        scev: job.structure.scev(job.func, &job.budget.meter),
         paths: &paths,
         selection: &selection,
         slots: SlotContents::default(),
@@ -51,7 +60,7 @@ pub(crate) fn run(job: &mut Job, settled: &EntitySet<Block>) -> bool {
     };
     let plans = plan_all(
         &mut cx,
-        Budget::new(job.func, job.effort),
+        Quota::new(&job.budget.meter, job.effort, job.budget.room(job.func)),
         &compact,
         &mut reasons,
     );
@@ -71,6 +80,7 @@ pub(crate) fn run(job: &mut Job, settled: &EntitySet<Block>) -> bool {
 fn normalise(
     func: &mut Function,
     structure: &Structure,
+    budget: &Budget,
     paths: &Paths,
     last: Loop,
     reasons: &mut Reasons,
@@ -84,7 +94,7 @@ fn normalise(
         .take(1);
     let is_pruned = prune_params(func, structure, ahead.flatten().copied());
     let is_wanted = |l| paths.iterates(loops.header(l));
-    let closed = close_loops(func, structure, &is_wanted);
+    let closed = close_loops(func, structure, budget, &is_wanted);
     for l in loops
         .loops()
         .filter(|&l| is_wanted(l) && !closed.holds_for(l))
@@ -97,7 +107,7 @@ fn normalise(
 }
 
 fn emit_all(job: &mut Job, target: &Target, mut plans: Vec<(Loop, Vec<Version>)>) {
-    let (func, Structure { cfg, loops, .. }) = (&mut *job.func, &job.structure);
+    let (func, structure, loops) = (&mut *job.func, &job.structure, &job.structure.loops);
     unshare_tables(func);
     // A fast loop's exit copies an edge of the original, so that edge has to be final: a loop
     // comes after those that it can exit to, which are its parents and the loops after it.
@@ -112,7 +122,7 @@ fn emit_all(job: &mut Job, target: &Target, mut plans: Vec<(Loop, Vec<Version>)>
     let (originals, mut guards) = (func.dfg.num_values(), Vec::new());
     for (l, mut versions) in plans {
         let first_inst = func.dfg.num_insts();
-        let (blocks, chains) = splice(func, cfg, loops, l, target, &mut versions, &mut job.emitted);
+        let (blocks, chains) = splice(func, structure, l, target, &mut versions, &mut job.emitted);
         if !versions
             .iter()
             .any(|version| version.reenters || version.waits)
@@ -129,11 +139,11 @@ fn emit_all(job: &mut Job, target: &Target, mut plans: Vec<(Loop, Vec<Version>)>
     share_guards(func, &job.structure, originals, guards);
 }
 
-/// Plans the heaviest loops first, until `budget` is spent. Leaves in `reasons` why each other loop
+/// Plans the heaviest loops first, until `quota` is spent. Leaves in `reasons` why each other loop
 /// has no plan, unless that of a loop around it serves it.
 fn plan_all<'a>(
     cx: &mut Context<'a>,
-    mut budget: Budget,
+    mut quota: Quota,
     compact: &'a Config,
     reasons: &mut Reasons,
 ) -> Vec<(Loop, Vec<Version>)> {
@@ -152,10 +162,10 @@ fn plan_all<'a>(
             planned.insert(l);
             reasons[l] = None;
         } else if let (None, Ok(grade)) = (reasons[l], selection.grade(l)) {
-            let is_tight = budget.is_tight();
+            let is_tight = quota.is_tight();
             cx.config = if is_tight { compact } else { config };
             cx.guess = selection.guess(l);
-            match budget.spend(grade, loops.children(l).is_empty(), || plan(cx, l)) {
+            match quota.spend(grade, loops.children(l).is_empty(), || plan(cx, l)) {
                 Ok(versions) => {
                     if is_tight || !versions.iter().any(|version| version.fragile) {
                         served.insert(l);

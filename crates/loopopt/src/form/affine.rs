@@ -165,6 +165,7 @@ impl Affine {
     /// `self - other`, if that is one constant on all iterations.
     /// Distances beyond 2^40 count as unknown, so that sums of a few cannot overflow.
     pub fn distance(&self, x: &Exprs, other: &Affine) -> Option<i64> {
+        x.meter.spend(1);
         (self.strides == other.strides).then_some(())?;
         x.constant_difference(self.base, other.base)
             .filter(|d| d.unsigned_abs() < 1 << 40)

@@ -205,6 +205,7 @@ impl Form {
 
     /// The node for `def`, as it is.
     pub fn intern(&mut self, def: Def, ty: Type) -> Node {
+        self.exprs.meter.spend(2);
         let hash = FxBuildHasher.hash_one((&def, ty));
         let is_same = |&(node, _): &(Node, _)| *self.def(node) == def && self.ty(node) == ty;
         if let Some(&(node, _)) = self.index.find(hash, is_same) {

@@ -171,6 +171,7 @@ impl Form {
         let (mut stack, mut next) = (SmallVec::<[Node; 16]>::new(), Some(from));
         while let Some(node) = next {
             if seen.insert(node) {
+                self.exprs.meter.spend(1);
                 f(node);
                 self.each_operand_of(self.def(node), &mut |n| stack.push(n));
             }

@@ -27,7 +27,10 @@ impl Guard {
         debug_assert!(x.ty(a) == types::I64 && x.ty(b) == types::I64);
         if let Some(difference) = x.constant_difference(b, a) {
             return difference >= 0;
+        } else if x.meter.is_spent() {
+            return false;
         }
+        x.meter.spend(1 + x.terms(a).count());
         let factor = |e, monomial| x.terms(e).find(|t| t.1 == monomial).map_or(0, |t| t.0);
         let of_b = x.terms(b).map(|(c, m)| (c.wrapping_sub(factor(a, m)), m));
         let only_a = x.terms(a).filter(|t| factor(b, t.1) == 0);

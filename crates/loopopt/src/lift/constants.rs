@@ -14,13 +14,15 @@ struct SlotStore {
     inst: Inst,
     /// All that it may write.
     bytes: Range<i64>,
+    /// The highest end of its bytes and those of the stores that are sorted before it.
+    reach: i64,
     bits: Option<u64>,
 }
 
 /// What a function stores in its stack slots. It is worked out when first asked for.
 #[derive(Default)]
 pub(crate) struct SlotContents {
-    /// Has no entry for a slot that escapes.
+    /// Sorted by their first bytes. Has no entry for a slot that escapes.
     stores: Option<FxHashMap<StackSlot, Vec<SlotStore>>>,
 }
 
@@ -55,9 +57,18 @@ fn slot_stores(
         let bytes = at.offset.map(|at| at..at.saturating_add(ty.bytes().into()));
         stores.entry(at.slot).or_default().push(SlotStore {
             inst,
+            reach: i64::MIN,
             bits: constant_bits(func, value).filter(|_| little && bytes.is_some()),
             bytes: bytes.unwrap_or(i64::MIN..i64::MAX),
         });
+    }
+    for stores in stores.values_mut() {
+        stores.sort_by_key(|store| store.bytes.start);
+        let mut reach = i64::MIN;
+        for store in stores {
+            reach = reach.max(store.bytes.end);
+            store.reach = reach;
+        }
     }
     stores
 }
@@ -107,8 +118,12 @@ impl Lifter<'_, '_> {
             .slots
             .stores
             .get_or_insert_with(|| slot_stores(func, domtree, native));
-        let mut stores = all.get(&slot)?.iter().filter(|s| s.bytes.contains(&offset));
-        let store = stores.next().filter(|_| stores.next().is_none())?;
+        // A byte that one store holds alone is mostly in the last that starts at or before it.
+        let all = all.get(&slot)?;
+        let (store, before) =
+            all[..all.partition_point(|s| s.bytes.start <= offset)].split_last()?;
+        (store.bytes.contains(&offset) && before.last().is_none_or(|s| s.reach <= offset))
+            .then_some(())?;
         let (block, header) = (
             func.layout.inst_block(store.inst)?,
             self.cx.loops.header(self.root),

@@ -1,8 +1,9 @@
 //! The values that a nest takes from the code before it.
 
 use super::Lifter;
+use crate::budget::charge;
 use crate::form::{Def, Node, Range, is_word};
-use crate::ssa::{arguments, blocks_above, constant, defining_block};
+use crate::ssa::{argument_steps, blocks_above, constant, defining_block};
 use clif_scev::Scope;
 use cranelift_codegen::ir::{Block, Inst, Opcode, Value, ValueDef, types};
 use smallvec::SmallVec;
@@ -43,11 +44,24 @@ impl Lifter<'_, '_> {
         index: usize,
         from: impl Fn(Block) -> bool,
     ) -> SmallVec<[Option<Value>; 2]> {
-        let dfg = &self.cx.func.dfg;
-        let wanted = arguments(dfg, self.cx.scev.cfg(), block, index).filter(|edge| from(edge.0));
-        wanted
-            .map(|(_, arg)| Some(dfg.resolve_aliases(arg?)))
-            .collect()
+        self.each_incoming(block, index, from).collect()
+    }
+
+    /// The same one by one. Once the budget is spent, there is no value for any.
+    fn each_incoming(
+        &self,
+        block: Block,
+        index: usize,
+        from: impl Fn(Block) -> bool,
+    ) -> impl Iterator<Item = Option<Value>> {
+        let (dfg, scev) = (&self.cx.func.dfg, &self.cx.scev);
+        let all = self.cx.entries.arguments(dfg, scev.cfg(), block, index);
+        all.filter_map(
+            move |(block, arg)| match charge(&scev.exprs.meter, argument_steps(index)) {
+                Ok(()) => from(block).then(|| Some(dfg.resolve_aliases(arg?))),
+                Err(_) => Some(None),
+            },
+        )
     }
 
     /// The one value that all entries into `block` pass for a parameter, if the nest may name it.
@@ -57,9 +71,8 @@ impl Lifter<'_, '_> {
         index: usize,
         from: impl Fn(Block) -> bool,
     ) -> Option<Value> {
-        let incoming = self.incoming(block, index, from);
-        let value =
-            (*incoming.first()?).filter(|&first| incoming.iter().all(|&v| v == Some(first)))?;
+        let mut incoming = self.each_incoming(block, index, from);
+        let value = (incoming.next()?).filter(|&first| incoming.all(|v| v == Some(first)))?;
         self.may_name(value).then_some(value)
     }
 
@@ -91,9 +104,8 @@ impl Lifter<'_, '_> {
         let start = |(index, &param): (usize, &Value)| {
             let known = self.only_incoming(header, index, |from| !loops.contains(root, from));
             let unchanged = || {
-                self.incoming(header, index, |from| loops.contains(root, from))
-                    .iter()
-                    .all(|&v| v == Some(param))
+                self.each_incoming(header, index, |from| loops.contains(root, from))
+                    .all(|v| v == Some(param))
             };
             match known.filter(|_| !self.options.resumed || unchanged()) {
                 Some(value) => self.value(value),

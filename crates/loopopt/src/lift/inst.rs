@@ -72,6 +72,7 @@ impl Lifter<'_, '_> {
             .cx
             .target
             .scalar_cost(self.cx.func.dfg.insts[inst].opcode());
+        crate::budget::charge(&self.nest.form.exprs.meter, 2)?;
         self.instructions += inst_size(self.cx.func, inst);
         if self.instructions > MAX_INSTRUCTIONS || self.nest.form.depth() > MAX_CHAIN {
             return Err(Reason::TooLarge);

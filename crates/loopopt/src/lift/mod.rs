@@ -31,11 +31,13 @@ pub(crate) use memory::narrow_access;
 pub(crate) use paths::{Paths, is_supported};
 pub(crate) use split::Splits;
 
+use crate::budget::charge;
 use crate::form::{Access, Form, Item, Level, Levels, Node};
 use crate::guard::Guard;
 use crate::rewrite::reroll::reroll;
 use crate::safeguard::Anchors;
 use crate::select::{Guess, Selection};
+use crate::ssa::Entries;
 use crate::target::Target;
 use crate::{Config, Embedder, Reason, Transform, Transforms};
 use clif_scev::{Expr, Loop, LoopForest, Scev};
@@ -50,11 +52,14 @@ pub(crate) const MAX_CHAIN: u32 = 100;
 const MAX_NESTING: usize = 12;
 /// The most walks through one nest that end at a store to what was hoisted.
 const MAX_ATTEMPTS: usize = 6;
+/// The price of setting up a walk.
+const ATTEMPT_STEPS: usize = 100;
 
 /// What all the loops of one function are lifted and planned with.
 pub(crate) struct Context<'a> {
     pub func: &'a Function,
     pub loops: &'a LoopForest,
+    pub entries: &'a Entries,
     pub scev: Scev<'a>,
     pub paths: &'a Paths,
     pub selection: &'a Selection,
@@ -201,7 +206,9 @@ fn attempt(
     options: &Options,
     pins: &mut Pins,
 ) -> Result<Nest, Reason> {
+    charge(&cx.scev.exprs.meter, ATTEMPT_STEPS)?;
     let mut form = Form::default();
+    form.exprs.meter = cx.scev.exprs.meter.clone();
     let guard = Guard::new(&mut form);
     let nest = Nest {
         form,

@@ -6,7 +6,7 @@ use crate::form::Access;
 use rustc_hash::FxHashSet;
 
 /// The most overlap tests in one guard.
-const MAX_TESTS: usize = 24;
+pub(super) const MAX_TESTS: usize = 24;
 
 /// The pairs of accesses that the guard has shown never to overlap.
 #[derive(Clone, Default)]
@@ -14,7 +14,7 @@ pub(crate) struct Apart {
     /// By their ids, the lower first.
     pairs: FxHashSet<(u32, u32)>,
     /// Stores, each with a later access that it may wait until after, for all lanes.
-    passable: Vec<(u32, u32)>,
+    passable: FxHashSet<(u32, u32)>,
     /// How many tests of overlap the guard makes.
     pub tests: usize,
     /// Stores that overlap each other, so that vector code makes them one iteration at a time.
@@ -45,7 +45,7 @@ impl Apart {
     }
 
     pub(super) fn allow_passing(&mut self, store: &Access, later: &Access) {
-        self.passable.push((store.id, later.id));
+        self.passable.insert((store.id, later.id));
     }
 
     /// Counts one more test, unless the guard has too many.

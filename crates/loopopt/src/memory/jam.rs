@@ -27,6 +27,7 @@ impl Memory {
         let sites: Vec<_> = self.inside(level).collect();
         for (i, &a) in sites.iter().enumerate() {
             for (j, &b) in sites.iter().enumerate().skip(i) {
+                crate::budget::charge(&form.exprs.meter, 1)?;
                 let side_by_side = a.run == b.run && a.path.last() == Some(&level);
                 if !a.depends(b) || side_by_side && in_order {
                     continue;

@@ -1,5 +1,6 @@
 //! When the iterations of an innermost loop may run in the lanes of a vector.
 
+use super::apart::MAX_TESTS;
 use super::{Memory, Proof, Site};
 use crate::Reason;
 use crate::form::{Affine, Form, Level};
@@ -47,6 +48,8 @@ impl Memory {
         let farthest = i64::from(lanes) - 1;
         let mut forbidden = Vec::new();
         for (i, &a) in sites.iter().enumerate() {
+            crate::budget::charge(&form.exprs.meter, sites.len() - i)?;
+            let mut last_field = None;
             for (j, &b) in sites.iter().enumerate().skip(i) {
                 if !a.depends(b) || proof.apart.contains(&a.access, &b.access) {
                     continue;
@@ -72,7 +75,8 @@ impl Memory {
                 };
                 // `b` passes the `a` of later iterations. The fields of an interleaved store wait
                 // for the last of them, so what lies between passes all of theirs.
-                let waits = i != j && has_field_among(form, a, stride, &sites[j + 1..]);
+                let last = || last_field_among(form, a, stride, &sites);
+                let waits = i != j && *last_field.get_or_insert_with(last) > Some(j);
                 if waits {
                     proof.apart.allow_passing(&a.access, &b.access);
                 }
@@ -92,6 +96,9 @@ impl Memory {
                     high: near.max(far) + size_a + skew,
                 };
                 distances.add_to(&mut forbidden);
+                if forbidden.len() > MAX_TESTS {
+                    return Err(Reason::TooLarge);
+                }
             }
         }
         for Forbidden { groups, low, high } in forbidden {
@@ -114,8 +121,8 @@ impl Memory {
     }
 }
 
-/// Whether `site` stores one field of records of `stride` bytes, and one of `later` may another.
-fn has_field_among(form: &Form, site: &Site, stride: i64, later: &[&Site]) -> bool {
+/// The last of `all` that may store a field of records of `stride` bytes, if `site` stores one.
+fn last_field_among(form: &Form, site: &Site, stride: i64, all: &[&Site]) -> Option<usize> {
     let distance = |other: &Site| {
         other
             .addr
@@ -124,5 +131,5 @@ fn has_field_among(form: &Form, site: &Site, stride: i64, later: &[&Site]) -> bo
     };
     let is_field =
         |other: &&Site| other.store && distance(other).is_some_and(|d| d.abs() < stride.abs());
-    site.store && stride.abs() > site.access.bytes() && later.iter().any(is_field)
+    (site.store && stride.abs() > site.access.bytes()).then(|| all.iter().rposition(is_field))?
 }

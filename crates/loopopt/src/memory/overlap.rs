@@ -80,6 +80,7 @@ impl Memory {
             self.test_ranges(form, proof, first, second)
                 .ok_or_else(|| a.conflict(b))?;
         }
+        form.exprs.meter.spend(self.sites.len());
         let members = |group| self.sites.iter().filter(move |site| site.group == group);
         for one in members(a.group) {
             members(b.group).for_each(|other| proof.apart.insert(&one.access, &other.access));

@@ -206,6 +206,7 @@ impl Replicator<'_> {
             rest = after.get(1..).unwrap_or_default();
             for &id in ids {
                 for (i, item) in straight.iter().enumerate() {
+                    crate::budget::charge(&self.form.exprs.meter, 4)?;
                     match self.lanes {
                         Some(_) => self.vector_item(id, straight, i, out)?,
                         None => self.scalar_item(id, item, out)?,

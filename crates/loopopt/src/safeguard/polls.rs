@@ -7,7 +7,7 @@
 use super::place::place;
 use super::{Access, insert_barrier};
 use crate::Embedder;
-use crate::ssa::{Structure, arguments, defining_block};
+use crate::ssa::{Structure, defining_block, edges};
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Value, ValueDef};
 use rustc_hash::FxHashSet;
@@ -132,7 +132,7 @@ fn deciding(func: &Function, structure: &Structure) -> EntitySet<Value> {
                 pending.extend(&dfg.inst_args(inst)[usize::from(is_guard)..]);
             }
             ValueDef::Param(block, index) => {
-                let passed = arguments(dfg, &structure.cfg, block, index);
+                let passed = structure.arguments(dfg, block, index);
                 pending.extend(passed.filter_map(|(_, arg)| arg));
             }
             ValueDef::Union(..) => {}
@@ -142,17 +142,20 @@ fn deciding(func: &Function, structure: &Structure) -> EntitySet<Value> {
 }
 
 /// The parameters of `block` to which a back edge passes a sum or a difference.
-fn counters(func: &Function, structure: &Structure, block: Block) -> impl Iterator<Item = Value> {
-    let (dfg, Structure { cfg, loops, .. }) = (&func.dfg, structure);
-    let l = loops.headed_by(block);
-    let steps = move |(from, arg): (Block, Option<Value>)| {
-        let step = arg.and_then(|arg| dfg.value_def(arg).inst());
-        l.is_some_and(|l| loops.contains(l, from))
-            && step
-                .is_some_and(|inst| matches!(dfg.insts[inst].opcode(), Opcode::Iadd | Opcode::Isub))
-    };
-    let params = dfg.block_params(block).iter().enumerate();
-    let counting = params
-        .filter(move |&(index, _)| l.is_some() && arguments(dfg, cfg, block, index).any(steps));
-    counting.map(|(_, &param)| param)
+fn counters(func: &Function, structure: &Structure, block: Block) -> Vec<Value> {
+    let (dfg, loops, mut found) = (&func.dfg, &structure.loops, Vec::new());
+    let is_step = |inst| matches!(dfg.insts[inst].opcode(), Opcode::Iadd | Opcode::Isub);
+    let latches = loops.headed_by(block).map_or(&[][..], |l| loops.latches(l));
+    for branch in latches.iter().filter_map(|&b| func.layout.last_inst(b)) {
+        for at in structure.entries.positions(dfg, branch, block) {
+            let args = edges(dfg, branch)[at].args(&dfg.value_lists);
+            found.extend(
+                args.zip(dfg.block_params(block))
+                    .filter_map(|(arg, &param)| {
+                        is_step(dfg.value_def(arg.as_value()?).inst()?).then_some(param)
+                    }),
+            );
+        }
+    }
+    found
 }

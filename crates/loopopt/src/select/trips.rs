@@ -2,7 +2,7 @@
 //!
 //! Only the choice of loops rests on a guess, never a transform, so wrapping is ignored.
 
-use crate::ssa::{Structure, arguments, block_of, constant, defining_block};
+use crate::ssa::{Structure, block_of, constant, defining_block};
 use clif_scev::Loop;
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value, ValueDef};
@@ -12,6 +12,8 @@ use smallvec::{SmallVec, smallvec};
 const MAX_SLICE: usize = 32;
 /// Only so many instructions of a nest are searched for addresses.
 const MAX_INSTRUCTIONS: usize = 400;
+/// Only so many parameters of a header are searched for counters.
+const MAX_PARAMS: usize = 256;
 /// What is masked with at most this is the remainder of a loop that its producer unrolled.
 const MAX_REMAINDER: u64 = 7;
 
@@ -98,6 +100,7 @@ impl Subject<'_> {
     pub fn least_step(self) -> Option<u64> {
         let params = self.func.dfg.block_params(self.header()).iter();
         params
+            .take(MAX_PARAMS)
             .filter_map(|&p| self.step(p))
             .map(i64::unsigned_abs)
             .min()
@@ -157,7 +160,10 @@ impl Subject<'_> {
 
     /// What the edges pass for the parameter `index` of `block`, each with the block it leaves.
     fn arguments(self, block: Block, index: usize) -> impl Iterator<Item = (Block, Value)> {
-        let all = arguments(&self.func.dfg, &self.structure.cfg, block, index).take(MAX_SLICE);
+        let all = self
+            .structure
+            .arguments(&self.func.dfg, block, index)
+            .take(MAX_SLICE);
         all.filter_map(|(from, arg)| Some((from, arg?)))
     }
 

@@ -16,7 +16,7 @@ use crate::select::{Grade, Selection};
 use crate::ssa::{Structure, clean, guard_conditions, is_light};
 use crate::{Outcome, Remark, Transform};
 use checks::Checks;
-use clif_scev::{Loop, Scev};
+use clif_scev::{Loop, Meter, Scev};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Function, Value};
 use std::borrow::Cow;
@@ -59,7 +59,7 @@ const MAX_ROUNDS: usize = 4;
 /// ```
 pub fn simplify(func: &mut Function) -> usize {
     let structure = Structure::new(func);
-    let mut scev = structure.scev(func);
+    let mut scev = structure.scev(func, &Meter::default());
     let simplified = has_room_for_flags(func).then(|| simplify_blocks(&mut scev, &|_| true));
     let Some((simplified, changes)) = simplified.flatten() else {
         return 0;
@@ -95,7 +95,11 @@ pub(crate) fn simplify_loops(
 }
 
 /// Simplifies `func` with its fast loops, but for the loops whose headers `is_barred`.
-pub(crate) fn simplify_output(func: &mut Function, is_barred: &dyn Fn(&Function, Block) -> bool) {
+pub(crate) fn simplify_output(
+    func: &mut Function,
+    meter: &Meter,
+    is_barred: &dyn Fn(&Function, Block) -> bool,
+) {
     for _ in 0..MAX_ROUNDS {
         let structure = Structure::new(func);
         let loops = &structure.loops;
@@ -107,7 +111,7 @@ pub(crate) fn simplify_output(func: &mut Function, is_barred: &dyn Fn(&Function,
             }
         }
         let is_wanted = |block| loops.innermost(block).is_none_or(|l| !barred.contains(l));
-        match simplify_blocks(&mut structure.scev(func), &is_wanted) {
+        match simplify_blocks(&mut structure.scev(func, meter), &is_wanted) {
             Some((simplified, _)) => *func = simplified,
             None => break,
         }
@@ -189,6 +193,7 @@ fn simplify_blocks(
         let is_wanted = wanted(block);
         values.visit_params(scev, block);
         for inst in func.layout.block_insts(block) {
+            let is_wanted = is_wanted && !scev.exprs.meter.is_spent();
             if is_wanted {
                 values.visit(scev, &mut edit, block, inst);
             }

@@ -3,7 +3,8 @@
 //! Liveness spreads from the instructions that have effects, so a cycle of block parameters
 //! that feeds only itself, which Cranelift keeps, is never reached.
 
-use super::{edges, edges_mut, exception_contexts, unshare_tables};
+use super::prune::remove_params;
+use super::{edges, exception_contexts, unshare_tables};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{
     Block, BlockArg, BlockCall, DataFlowGraph, Function, Inst, InstructionData, Opcode, Value,
@@ -186,33 +187,5 @@ fn sweep(func: &mut Function, entry: Block, incoming: &Incoming, live: &Live) {
             shrinking.insert(block);
         }
     }
-    if shrinking.is_empty() {
-        return;
-    }
-
-    let mut kept: Vec<BlockArg> = Vec::new();
-    for &block in &blocks {
-        let Some(inst) = func.layout.last_inst(block) else {
-            continue;
-        };
-        for index in 0..edges(&func.dfg, inst).len() {
-            let edge = edges(&func.dfg, inst)[index];
-            let target = edge.block(&func.dfg.value_lists);
-            if shrinking.contains(target) {
-                let args = edge.args(&func.dfg.value_lists);
-                let pairs = args.zip(func.dfg.block_params(target));
-                kept.extend(pairs.filter_map(|(arg, &p)| live.values[p].then_some(arg)));
-                let (edges, pool) = edges_mut(&mut func.dfg, inst);
-                edges[index] = BlockCall::new(target, kept.drain(..), pool);
-            }
-        }
-    }
-    for block in blocks.into_iter().filter(|&b| shrinking.contains(b)) {
-        let params = func.dfg.detach_block_params(block);
-        for param in params.as_slice(&func.dfg.value_lists).to_vec() {
-            if live.values[param] {
-                func.dfg.attach_block_param(block, param);
-            }
-        }
-    }
+    remove_params(func, &shrinking, |param| !live.values[param]);
 }

@@ -4,9 +4,13 @@
 //! loop once, at a *frontier* block: one outside the loop whose immediate dominator is inside.
 //! That block gets a parameter, which the use reads instead. The definition dominates all its
 //! predecessors, so their arguments are just more uses, closed in the same way.
+//!
+//! The result can be quadratic (many values through many exits, or through a chain of loops), so
+//! closing takes at most half of the budget that is left.
 
-use super::{Structure, copy_labels, defining_block, edges, edges_mut, unshare_tables};
-use clif_scev::{Loop, LoopForest};
+use super::{Entries, Structure, copy_labels, defining_block, edges_mut, unshare_tables};
+use crate::budget::{Budget, charge};
+use clif_scev::{Loop, LoopForest, Meter};
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::flowgraph::ControlFlowGraph;
@@ -15,11 +19,8 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::iter::successors;
 
-/// The closed form can be quadratic (many values through many exits, or through a chain of
-/// loops). Closing gives up after this many steps for each instruction, plus [`BASE_BUDGET`].
-const BUDGET_PER_INST: usize = 8;
-const BASE_BUDGET: usize = 4096;
-
+/// The price of noting a frontier, or of following a value across one. It covers the memory too.
+const STEPS: usize = 8;
 /// Half of what Cranelift can number, which leaves room for the transforms.
 const MAX_PARAMS: usize = 1 << 15;
 
@@ -66,12 +67,14 @@ impl Closed {
 pub(crate) fn close_loops(
     func: &mut Function,
     structure: &Structure,
+    budget: &Budget,
     wanted: &dyn Fn(Loop) -> bool,
 ) -> Closed {
     let Structure {
         cfg,
         domtree,
         loops,
+        entries,
         ..
     } = structure;
     let mut nearest: SecondaryMap<Loop, Option<Loop>> = SecondaryMap::new();
@@ -87,8 +90,11 @@ pub(crate) fn close_loops(
     };
     unshare_tables(func);
 
+    let _reserve = budget.reserve_half();
     let mut closer = Closer {
-        budget: BASE_BUDGET + BUDGET_PER_INST * func.dfg.num_insts(),
+        meter: &budget.meter,
+        room: budget.room_for_arguments(func) / 2,
+        entries,
         func,
         cfg,
         loops,
@@ -124,7 +130,10 @@ struct Closer<'a> {
     /// The frontier blocks of each wanted loop, in preorder.
     frontiers: SecondaryMap<Loop, SmallVec<[Block; 2]>>,
     params: FxHashMap<(Value, Block), Value>,
-    budget: usize,
+    entries: &'a Entries,
+    meter: &'a Meter,
+    /// How many more arguments may be added.
+    room: usize,
     closed: Closed,
 }
 
@@ -148,11 +157,10 @@ impl Closer<'_> {
                     break;
                 }
                 is_after = true;
-                if self.budget == 0 {
+                if charge(self.meter, STEPS).is_err() {
                     self.closed.open.insert(left);
                     break;
                 }
-                self.budget -= 1;
                 self.frontiers[left].push(block);
             }
             if is_after {
@@ -200,7 +208,7 @@ impl Closer<'_> {
 
     /// The parameter for `value` at the frontier block of `l` that dominates `block`.
     fn param_for(&mut self, value: Value, l: Loop, block: Block) -> Option<Value> {
-        self.budget = self.budget.checked_sub(1)?;
+        charge(self.meter, STEPS).ok()?;
         let frontier = &self.frontiers[l];
         let after = frontier.partition_point(|&f| self.preorder[f] <= self.preorder[block]);
         let at = frontier[after.checked_sub(1)?];
@@ -213,8 +221,10 @@ impl Closer<'_> {
             return None;
         }
         let branches = self.cfg.pred_iter(at);
-        let work: usize = branches.map(|pred| edges(dfg, pred.inst).len()).sum();
-        self.budget = self.budget.saturating_sub(work);
+        let edges = branches.flat_map(|pred| self.entries.positions(dfg, pred.inst, at));
+        let arguments = edges.count();
+        self.meter.spend(arguments);
+        self.room = self.room.checked_sub(arguments)?;
         let param = dfg.append_block_param(at, dfg.value_type(value));
         copy_labels(dfg, value, param);
         self.params.insert((value, at), param);
@@ -233,13 +243,12 @@ impl Closer<'_> {
                 } else {
                     value
                 };
-                let (edges, pool) = edges_mut(&mut self.func.dfg, pred.inst);
-                for (index, edge) in edges.iter_mut().enumerate() {
-                    if edge.block(pool) == at {
-                        edge.append_argument(argument, pool);
-                        self.closed.arguments.push((pred.inst, index));
-                    }
-                }
+                let dfg = &mut self.func.dfg;
+                let positions = self.entries.positions(dfg, pred.inst, at);
+                (self.closed.arguments).extend(positions.map(|index| (pred.inst, index)));
+                self.entries.edit(dfg, pred.inst, at, |edge, pool| {
+                    edge.append_argument(argument, pool);
+                });
             }
         }
     }

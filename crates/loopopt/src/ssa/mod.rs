@@ -2,6 +2,7 @@
 
 mod clean;
 mod close;
+mod entries;
 mod prune;
 mod slots;
 mod spectre;
@@ -11,6 +12,7 @@ mod tests;
 
 pub(crate) use clean::{clean, constant, is_pure};
 pub(crate) use close::{Closed, close_loops};
+pub(crate) use entries::{Entries, argument_steps};
 pub(crate) use prune::prune_params;
 pub(crate) use slots::SlotUses;
 pub(crate) use spectre::guard_conditions;
@@ -18,11 +20,11 @@ pub(crate) use structure::Structure;
 
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::{
     Block, BlockCall, DataFlowGraph, ExceptionTableItem, Function, Inst, InstructionData,
     JumpTableData, Value, ValueDef, ValueListPool,
 };
+use std::iter::successors;
 
 /// The edges that leave through `inst`.
 pub(crate) fn edges(dfg: &DataFlowGraph, inst: Inst) -> &[BlockCall] {
@@ -41,26 +43,16 @@ pub(crate) fn edges_mut(
     (edges, &mut dfg.value_lists)
 }
 
-/// What each edge into `block` passes for its parameter `index`, with the block that it leaves.
-/// There is no value where a `try_call` supplies the argument itself.
-pub(crate) fn arguments<'a>(
-    dfg: &'a DataFlowGraph,
-    cfg: &'a ControlFlowGraph,
-    block: Block,
-    index: usize,
-) -> impl Iterator<Item = (Block, Option<Value>)> + 'a {
-    let pool = &dfg.value_lists;
-    cfg.pred_iter(block).flat_map(move |pred| {
-        let entering = edges(dfg, pred.inst)
-            .iter()
-            .filter(move |edge| edge.block(pool) == block);
-        entering.map(move |edge| {
-            (
-                pred.block,
-                edge.args(pool).nth(index).and_then(|arg| arg.as_value()),
-            )
-        })
-    })
+/// Resolves all aliases if some chain of them is long, since each use of a value follows its chain.
+pub(crate) fn shorten_aliases(dfg: &mut DataFlowGraph) {
+    const LONGEST: usize = 32;
+    let chain = |value| successors(Some(value), |&v| dfg.value_alias_dest_for_serialization(v));
+    if dfg
+        .values()
+        .any(|value| chain(value).nth(LONGEST).is_some())
+    {
+        dfg.resolve_all_aliases();
+    }
 }
 
 /// The values that the exception table of `inst` reads, besides the arguments on its edges.
@@ -109,7 +101,7 @@ pub(crate) fn blocks_above(
     domtree: &DominatorTree,
     block: Block,
 ) -> impl Iterator<Item = Block> + Clone {
-    std::iter::successors(domtree.idom(block), |&b| domtree.idom(b)).take(8)
+    successors(domtree.idom(block), |&b| domtree.idom(b)).take(8)
 }
 
 /// Gives each branch a jump table or exception table of its own.

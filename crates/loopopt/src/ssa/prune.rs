@@ -4,10 +4,8 @@
 //! are first taken to be redundant, and those that two values reach are struck off.
 
 use super::{Structure, edges, edges_mut, unshare_tables};
-
-use cranelift_codegen::entity::SecondaryMap;
-
-use cranelift_codegen::ir::{Block, Function, Value};
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
+use cranelift_codegen::ir::{Block, BlockCall, Function, Value};
 use cranelift_codegen::packed_option::PackedOption;
 
 /// A function whose answer has not settled after this many sweeps keeps its parameters.
@@ -27,35 +25,70 @@ pub(crate) fn prune_params(
     let Some(holds) = solve(func, structure, &blocks) else {
         return false;
     };
-    let mut is_changed = false;
+    let held = |param| holds[param].expand().filter(|&held| held != param);
+    let (mut shrinking, mut aliases) = (EntitySet::new(), Vec::new());
     for block in blocks {
-        for index in (0..func.dfg.num_block_params(block)).rev() {
-            let param = func.dfg.block_params(block)[index];
-            let Some(held) = holds[param].expand().filter(|&held| held != param) else {
-                continue;
-            };
-            if !std::mem::replace(&mut is_changed, true) {
-                unshare_tables(func);
+        for &param in func.dfg.block_params(block).iter().rev() {
+            if let Some(held) = held(param) {
+                shrinking.insert(block);
+                aliases.push((param, held));
             }
-            for pred in structure.cfg.pred_iter(block) {
-                let (calls, pool) = edges_mut(&mut func.dfg, pred.inst);
-                for call in calls {
-                    if call.block(pool) == block {
-                        call.remove(index, pool);
-                    }
-                }
-            }
-            func.dfg.remove_block_param(param);
-            func.dfg.change_to_alias(param, held);
         }
     }
-    is_changed
+    if aliases.is_empty() {
+        return false;
+    }
+    unshare_tables(func);
+    remove_params(func, &shrinking, |param| held(param).is_some());
+    for (param, held) in aliases {
+        func.dfg.change_to_alias(param, held);
+    }
+    true
+}
+
+/// Removes the parameters of `blocks` that are `unwanted`, with their arguments. No table may be
+/// shared.
+pub(super) fn remove_params(
+    func: &mut Function,
+    blocks: &EntitySet<Block>,
+    unwanted: impl Fn(Value) -> bool,
+) {
+    if blocks.is_empty() {
+        return;
+    }
+    let func = &mut func.stencil;
+    let (dfg, layout, mut kept) = (&mut func.dfg, &func.layout, Vec::new());
+    for inst in layout.blocks().filter_map(|block| layout.last_inst(block)) {
+        for index in 0..edges(dfg, inst).len() {
+            let edge = edges(dfg, inst)[index];
+            let target = edge.block(&dfg.value_lists);
+            if blocks.contains(target) {
+                let pairs = edge.args(&dfg.value_lists).zip(dfg.block_params(target));
+                kept.extend(pairs.filter_map(|(arg, &p)| (!unwanted(p)).then_some(arg)));
+                let (edges, pool) = edges_mut(dfg, inst);
+                edges[index] = BlockCall::new(target, kept.drain(..), pool);
+            }
+        }
+    }
+    for block in blocks.iter() {
+        let params = dfg.detach_block_params(block);
+        for param in params.as_slice(&dfg.value_lists).to_vec() {
+            if !unwanted(param) {
+                dfg.attach_block_param(block, param);
+            }
+        }
+    }
 }
 
 /// The value that each parameter of `blocks` holds, which is itself if it is needed.
 fn solve(
     func: &Function,
-    Structure { cfg, domtree, .. }: &Structure,
+    Structure {
+        cfg,
+        domtree,
+        entries,
+        ..
+    }: &Structure,
     blocks: &[Block],
 ) -> Option<SecondaryMap<Value, PackedOption<Value>>> {
     let dfg = &func.dfg;
@@ -71,11 +104,9 @@ fn solve(
             .pred_iter(block)
             .filter(|pred| domtree.is_reachable(pred.block))
         {
-            for call in edges(dfg, pred.inst) {
-                if call.block(&dfg.value_lists) == block {
-                    let values = call.args(&dfg.value_lists).map(|arg| arg.as_value());
-                    args.extend(values.map(|arg| Some(dfg.resolve_aliases(arg?))));
-                }
+            for at in entries.positions(dfg, pred.inst, block) {
+                let values = edges(dfg, pred.inst)[at].args(&dfg.value_lists);
+                args.extend(values.map(|arg| Some(dfg.resolve_aliases(arg.as_value()?))));
             }
         }
         for (index, &param) in params.iter().enumerate() {

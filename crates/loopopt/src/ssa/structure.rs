@@ -1,10 +1,11 @@
 //! The analyses of control flow that every stage starts from.
 
+use super::Entries;
 use crate::spare::{self, Spares};
-use clif_scev::{LoopForest, Scev};
+use clif_scev::{LoopForest, Meter, Scev};
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::flowgraph::ControlFlowGraph;
-use cranelift_codegen::ir::Function;
+use cranelift_codegen::ir::{Block, DataFlowGraph, Function, Value};
 
 /// The graphs of a function with more blocks than this are not kept for the next.
 const MAX_SPARE_BLOCKS: usize = 4096;
@@ -18,6 +19,7 @@ pub(crate) struct Structure {
     pub cfg: ControlFlowGraph,
     pub domtree: DominatorTree,
     pub loops: LoopForest,
+    pub entries: Entries,
     blocks: usize,
 }
 
@@ -32,12 +34,26 @@ impl Structure {
             cfg,
             domtree,
             loops,
+            entries: Entries::default(),
             blocks: func.dfg.num_blocks(),
         }
     }
 
-    pub(crate) fn scev<'f>(&'f self, func: &'f Function) -> Scev<'f> {
-        Scev::new(func, &self.cfg, &self.domtree, &self.loops)
+    /// An analysis whose work is charged to `meter`.
+    pub(crate) fn scev<'f>(&'f self, func: &'f Function, meter: &Meter) -> Scev<'f> {
+        let mut scev = Scev::new(func, &self.cfg, &self.domtree, &self.loops);
+        scev.exprs.meter = meter.clone();
+        scev
+    }
+
+    /// See [`Entries::arguments`].
+    pub(crate) fn arguments<'a>(
+        &'a self,
+        dfg: &'a DataFlowGraph,
+        block: Block,
+        index: usize,
+    ) -> impl Iterator<Item = (Block, Option<Value>)> + 'a {
+        self.entries.arguments(dfg, &self.cfg, block, index)
     }
 }
 

@@ -1,6 +1,8 @@
 //! Closing and cleaning, on written and on random control flow.
 
 use super::*;
+use crate::Effort;
+use crate::budget::Budget;
 use crate::testing::{parse, verify};
 use clif_scev::Loop;
 use cranelift_codegen::flowgraph::ControlFlowGraph;
@@ -74,7 +76,8 @@ fn closes_random_control_flow() {
         let mask = rng.u32(..) | rng.u32(..);
         let wanted = |l: Loop| mask >> loops.header(l).as_u32() & 1 != 0;
         let mut func = before.clone();
-        let closed = close_loops(&mut func, &structure, &wanted);
+        let budget = Budget::new(&func, Effort::Balanced);
+        let closed = close_loops(&mut func, &structure, &budget, &wanted);
         verify(&func);
         added += func.dfg.num_values() - before.dfg.num_values();
 
@@ -127,7 +130,8 @@ fn closing_keeps_labels_and_splits_shared_tables() {
     func.dfg.values_labels = Some([label].into());
 
     let structure = Structure::new(&func);
-    let closed = close_loops(&mut func, &structure, &|_| true);
+    let budget = Budget::new(&func, Effort::Balanced);
+    let closed = close_loops(&mut func, &structure, &budget, &|_| true);
     verify(&func);
     let param = func.dfg.block_params(Block::from_u32(4))[0];
     assert_eq!(func.dfg.value_type(param), types::I32);
@@ -156,9 +160,10 @@ fn closing_gives_up_on_a_quadratic_result() {
     let mut func = parse(&(text + "return\n}"));
     let structure = Structure::new(&func);
     let loops = &structure.loops;
-    let closed = close_loops(&mut func, &structure, &|_| true);
+    let budget = Budget::new(&func, Effort::Balanced);
+    let closed = close_loops(&mut func, &structure, &budget, &|_| true);
     verify(&func);
-    assert!(func.dfg.num_values() < 30 * count);
+    assert!(budget.fits(&func));
     assert!(!loops.loops().all(|l| closed.holds_for(l)));
 }
 

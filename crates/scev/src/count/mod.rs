@@ -60,7 +60,7 @@ pub enum NoCount {
     NoFormula,
     /// The recurrence wraps before the test fails.
     WrapsBeforeExit,
-    /// The count, or the nest inside the loop, is past a limit on size.
+    /// The count, or the nest inside the loop, is past a limit on size, or the meter is spent.
     TooLarge,
 }
 
@@ -323,6 +323,9 @@ impl Scev<'_> {
     fn solve_exit(&mut self, l: Loop, exit: Exit) -> (Outcome, Vec<Induction>) {
         if self.cx.loops.is_irreducible(l) {
             return (NoCount::Irreducible.into(), Vec::new());
+        }
+        if self.exprs.meter.is_spent() {
+            return (NoCount::TooLarge.into(), Vec::new());
         }
         let Some(taken) = self.exit_condition(exit) else {
             return (NoCount::NotAComparison.into(), Vec::new());

@@ -35,7 +35,7 @@ pub(crate) use counter::MAX_DEGREE;
 pub(crate) use display::{LoopNames, Printer};
 pub(crate) use polynomial::{Factors, Terms};
 
-use crate::{Loop, int};
+use crate::{Loop, Meter, int};
 
 /// The most nodes in an expression, counted as a tree. It bounds the time of every walk.
 const MAX_SIZE: u16 = 400;
@@ -151,6 +151,8 @@ struct Node {
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Exprs {
+    /// What the work on these expressions is charged to.
+    pub meter: Meter,
     nodes: PrimaryMap<Expr, Node>,
     terms: Vec<(i64, Expr)>,
     factors: Vec<Expr>,
@@ -163,8 +165,9 @@ impl Exprs {
         Self::default()
     }
 
-    /// Forgets every expression, and keeps the memory for new ones.
+    /// Forgets every expression and the meter, and keeps the memory for new ones.
     pub fn clear(&mut self) {
+        self.meter = Meter::default();
         self.nodes.clear();
         self.terms.clear();
         self.factors.clear();
@@ -274,6 +277,7 @@ impl Exprs {
     }
 
     fn sum_node(&mut self, ty: Type, constant: i64, terms: &[(i64, Expr)]) -> Expr {
+        self.meter.spend(terms.len() / 2);
         self.intern(ty, Kind::Sum { constant, terms }, Stored::Sum)
     }
 
@@ -285,6 +289,7 @@ impl Exprs {
     /// Inlined, so that a caller who names the kind gets a search for that kind alone.
     #[inline(always)]
     fn intern(&mut self, ty: Type, kind: Kind, stored: Stored) -> Expr {
+        self.meter.spend(1);
         let key = self.key_of(ty, kind);
         let is_same =
             |&e: &Expr| self.nodes[e].key == key && self.ty(e) == ty && self.kind(e) == kind;

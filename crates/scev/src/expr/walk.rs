@@ -10,6 +10,7 @@ use crate::{Loop, LoopForest};
 impl Exprs {
     /// Whether `test` holds for `e` and every expression in it. False if `e` is oversized.
     pub fn all(&self, e: Expr, test: &mut impl FnMut(Expr) -> bool) -> bool {
+        self.meter.spend(1);
         !self.is_oversized(e) && test(e) && self.operands(e).all(|operand| self.all(operand, test))
     }
 

@@ -128,6 +128,7 @@ impl Scev<'_> {
         horizon: impl FnOnce(&mut Self, Option<Loop>) -> Option<Loop>,
     ) -> Knowledge<'_> {
         let (facts, dominating, last) = self.collect_facts(scope);
+        self.exprs.meter.spend(facts.len());
         let horizon = horizon(self, last);
         if let Some(l) = horizon {
             self.summarize(l);
@@ -272,6 +273,7 @@ impl<'a> Knowledge<'a> {
     /// Counts one step of work. False once the budget is spent.
     fn burn(&mut self) -> bool {
         self.fuel = self.fuel.saturating_sub(1);
-        self.fuel > 0
+        self.exprs.meter.spend(1 + self.facts.len() / 8);
+        self.fuel > 0 && !self.exprs.meter.is_spent()
     }
 }

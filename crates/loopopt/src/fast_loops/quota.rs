@@ -1,9 +1,10 @@
-//! How much new code one function may get, and how many plans may come to nothing.
+//! Hands out the budget's room to plans by their estimates, and limits those that come to nothing.
 
+use crate::budget::charge;
 use crate::plan::Version;
 use crate::select::Grade;
 use crate::{Config, Effort, Reason, Transform};
-use cranelift_codegen::ir::Function;
+use clif_scev::Meter;
 
 /// Once so many innermost loops have come to nothing, only [`Grade::Hot`] ones are tried.
 const MAX_MISSES: u32 = 3;
@@ -14,27 +15,21 @@ const TIGHT: usize = 1500;
 /// With fewer than this, no plan would fit.
 const SPENT: usize = 40;
 
-/// What a function may still spend.
-pub(super) struct Budget {
+/// What is left for the plans of a function.
+pub(super) struct Quota<'a> {
+    meter: &'a Meter,
     effort: Effort,
     instructions: usize,
-
     misses: u32,
     nest_misses: u32,
 }
 
-impl Budget {
-    pub fn new(func: &Function, effort: Effort) -> Budget {
-        let size = func.dfg.num_insts();
-        let instructions = match effort {
-            Effort::Small => 500 + size / 4,
-            Effort::Balanced => 6000 + 3 * size,
-            Effort::Full => 16000 + 8 * size,
-        };
-        Budget {
+impl Quota<'_> {
+    pub fn new(meter: &Meter, effort: Effort, instructions: usize) -> Quota<'_> {
+        Quota {
+            meter,
             effort,
             instructions,
-
             misses: 0,
             nest_misses: 0,
         }
@@ -61,7 +56,11 @@ impl Budget {
         } else if grade != Grade::Hot && *misses >= most {
             return Err(Reason::Minor);
         }
-        let paid = plan().and_then(|versions| {
+        charge(self.meter, 0)?;
+        let planned = plan();
+        // A plan that ran out of steps has declined its trials for no good reason.
+        charge(self.meter, 0)?;
+        let paid = planned.and_then(|versions| {
             let size = versions.iter().map(|version| version.size).sum();
             self.instructions = self.instructions.checked_sub(size).ok_or(Reason::Growth)?;
             Ok(versions)
