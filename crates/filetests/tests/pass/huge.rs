@@ -205,6 +205,16 @@ pub const HUGE: &[Huge] = &[
             nests(1, 1, "v1", "")
         ))
     }),
+    family("flags of Spectre guards", 200, |n| {
+        let (flags, params) = ("v16,".repeat(n), links(n, "vX: i8,"));
+        let loads = links(n, "vA = select_spectre_guard vX, v3, v0 | vB = load.i8 vA");
+        function(&format!(
+            "v16 = icmp ult v1, v2 | brif v2, block1({flags} v3), block1({flags} v4)
+             block1({params} v10: i64): | {loads} jump block2(v10) | block2(v11: i64):
+             v12 = iadd v11, v4 | v13 = icmp ult v12, v1 | brif v13, block2(v12), block4 | block4:
+             return v12"
+        ))
+    }),
     family("a chain of aliases", 300, |n| {
         let uses = format!("vA = iadd v10, v{}", 20 + 4 * n);
         single(n, "", &(links(n, "vY -> vX") + &links(n, &uses)), "")

@@ -286,6 +286,7 @@ impl<'a> Body<'a> {
 
     /// Adds to `needed` the values of the loop from which `roots` are computed. Only with
     /// `carried` does that go on through the header's parameters into the previous iteration.
+    /// It stops once the budget is spent, and then no plan is carried out.
     pub fn need(
         &self,
         needed: &mut FxHashSet<Value>,
@@ -294,7 +295,7 @@ impl<'a> Body<'a> {
     ) {
         let dfg = &self.func.dfg;
         let mut pending: Vec<Value> = roots.into_iter().collect();
-        while let Some(value) = pending.pop() {
+        while let Some(value) = pending.pop().filter(|_| !self.meter.is_spent()) {
             let value = dfg.resolve_aliases(value);
             if !self.defines(value) || !needed.insert(value) {
                 continue;

@@ -117,6 +117,7 @@ impl Round<'_, '_> {
         settled: &mut EntitySet<Block>,
     ) -> Result<Outcome, Reason> {
         let (func, loops, domtree) = (body.func, body.loops, self.scev.domtree());
+        charge(&self.scev.exprs.meter, 0)?;
         let room = self.output.room().ok_or(Reason::Growth)?;
         let header = loops.header(body.l);
         while let Some((_, mark)) = self

@@ -7,7 +7,7 @@
 use super::place::place;
 use super::{Access, insert_barrier};
 use crate::Embedder;
-use crate::ssa::{Structure, defining_block, edges};
+use crate::ssa::{Passed, Structure, defining_block, edges};
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Value, ValueDef};
 use rustc_hash::FxHashSet;
@@ -123,7 +123,7 @@ fn deciding(func: &Function, structure: &Structure) -> EntitySet<Value> {
     let insts = blocks.flat_map(|&block| func.layout.block_insts(block));
     let tests = insts.filter(|&i| matches!(dfg.insts[i].opcode(), Brif | BrTable | Trapz | Trapnz));
     let mut pending = Vec::from_iter(tests.map(|test| dfg.inst_args(test)[0]));
-    let mut found = EntitySet::new();
+    let (mut found, mut passed) = (EntitySet::new(), Passed::new(dfg, &structure.cfg));
     while let Some(value) = pending.pop() {
         match dfg.value_def(value) {
             _ if !found.insert(dfg.resolve_aliases(value)) => {}
@@ -131,10 +131,7 @@ fn deciding(func: &Function, structure: &Structure) -> EntitySet<Value> {
                 let is_guard = dfg.insts[inst].opcode() == SelectSpectreGuard;
                 pending.extend(&dfg.inst_args(inst)[usize::from(is_guard)..]);
             }
-            ValueDef::Param(block, index) => {
-                let passed = structure.arguments(dfg, block, index);
-                pending.extend(passed.filter_map(|(_, arg)| arg));
-            }
+            ValueDef::Param(block, index) => pending.extend(passed.to(block, index)),
             ValueDef::Union(..) => {}
         }
     }

@@ -12,7 +12,7 @@ use smallvec::{SmallVec, smallvec};
 const MAX_SLICE: usize = 32;
 /// Only so many instructions of a nest are searched for addresses.
 const MAX_INSTRUCTIONS: usize = 400;
-/// Only so many parameters of a header are searched for counters.
+/// Only so many parameters of a block are followed to their arguments.
 const MAX_PARAMS: usize = 256;
 /// What is masked with at most this is the remainder of a loop that its producer unrolled.
 const MAX_REMAINDER: u64 = 7;
@@ -100,7 +100,6 @@ impl Subject<'_> {
     pub fn least_step(self) -> Option<u64> {
         let params = self.func.dfg.block_params(self.header()).iter();
         params
-            .take(MAX_PARAMS)
             .filter_map(|&p| self.step(p))
             .map(i64::unsigned_abs)
             .min()
@@ -160,10 +159,11 @@ impl Subject<'_> {
 
     /// What the edges pass for the parameter `index` of `block`, each with the block it leaves.
     fn arguments(self, block: Block, index: usize) -> impl Iterator<Item = (Block, Value)> {
-        let all = self
-            .structure
-            .arguments(&self.func.dfg, block, index)
-            .take(MAX_SLICE);
+        let Structure { cfg, entries, .. } = self.structure;
+        let most = if index < MAX_PARAMS { MAX_SLICE } else { 0 };
+        let all = entries
+            .arguments(&self.func.dfg, cfg, block, index)
+            .take(most);
         all.filter_map(|(from, arg)| Some((from, arg?)))
     }
 

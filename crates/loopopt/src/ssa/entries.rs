@@ -80,6 +80,41 @@ impl Entries {
     }
 }
 
+/// The arguments of a function that does not change, for a walk that may ask for all of them.
+pub(crate) struct Passed<'a> {
+    dfg: &'a DataFlowGraph,
+    cfg: &'a ControlFlowGraph,
+    entries: Entries,
+    /// For each block that has been asked about, the arguments of one edge after another.
+    lists: FxHashMap<Block, Vec<Option<Value>>>,
+}
+
+impl<'a> Passed<'a> {
+    pub fn new(dfg: &'a DataFlowGraph, cfg: &'a ControlFlowGraph) -> Passed<'a> {
+        let (entries, lists) = Default::default();
+        Passed {
+            dfg,
+            cfg,
+            entries,
+            lists,
+        }
+    }
+
+    /// The values that the edges into `block` pass for its parameter `index`.
+    pub fn to(&mut self, block: Block, index: usize) -> impl Iterator<Item = Value> {
+        let (dfg, entries) = (self.dfg, &self.entries);
+        let list = self.lists.entry(block).or_insert_with(|| {
+            let all = self.cfg.pred_iter(block).flat_map(|pred| {
+                let positions = entries.positions(dfg, pred.inst, block);
+                positions.flat_map(move |at| edges(dfg, pred.inst)[at].args(&dfg.value_lists))
+            });
+            all.map(|arg| arg.as_value()).collect()
+        });
+        let own = list.iter().skip(index).step_by(dfg.num_block_params(block));
+        own.flatten().copied()
+    }
+}
+
 /// The steps that it takes to read argument `index` of an edge: Cranelift decodes those before it.
 pub(crate) fn argument_steps(index: usize) -> usize {
     1 + index / 16

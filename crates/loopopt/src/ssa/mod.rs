@@ -12,7 +12,7 @@ mod tests;
 
 pub(crate) use clean::{clean, constant, is_pure};
 pub(crate) use close::{Closed, close_loops};
-pub(crate) use entries::{Entries, argument_steps};
+pub(crate) use entries::{Entries, Passed, argument_steps};
 pub(crate) use prune::prune_params;
 pub(crate) use slots::SlotUses;
 pub(crate) use spectre::guard_conditions;

@@ -3,7 +3,7 @@
 //! An equal value will not do for one of these: equalities rest on branches, which a processor
 //! that speculates does not respect.
 
-use super::Entries;
+use super::Passed;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::{Function, Opcode, Value, ValueDef};
@@ -11,7 +11,7 @@ use cranelift_codegen::ir::{Function, Opcode, Value, ValueDef};
 /// Each guard's condition, and what instructions compute it from. A flag is followed through
 /// block parameters as far as its comparison; the parameters that are compared end the search.
 pub(crate) fn guard_conditions(func: &Function, cfg: &ControlFlowGraph) -> EntitySet<Value> {
-    let (dfg, entries) = (&func.dfg, Entries::default());
+    let (dfg, mut passed) = (&func.dfg, Passed::new(&func.dfg, cfg));
     let insts = (func.layout.blocks()).flat_map(|block| func.layout.block_insts(block));
     let guards = insts.filter(|&inst| dfg.insts[inst].opcode() == Opcode::SelectSpectreGuard);
     let mut pending: Vec<_> = guards.map(|g| (dfg.inst_args(g)[0], true)).collect();
@@ -30,10 +30,7 @@ pub(crate) fn guard_conditions(func: &Function, cfg: &ControlFlowGraph) -> Entit
                 }
             }
             ValueDef::Param(block, index) if is_flag => {
-                let args = entries
-                    .arguments(dfg, cfg, block, index)
-                    .filter_map(|(_, arg)| arg);
-                pending.extend(args.map(|arg| (arg, true)));
+                pending.extend(passed.to(block, index).map(|arg| (arg, true)));
             }
             _ => {}
         }

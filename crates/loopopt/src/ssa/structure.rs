@@ -5,7 +5,7 @@ use crate::spare::{self, Spares};
 use clif_scev::{LoopForest, Meter, Scev};
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::flowgraph::ControlFlowGraph;
-use cranelift_codegen::ir::{Block, DataFlowGraph, Function, Value};
+use cranelift_codegen::ir::Function;
 
 /// The graphs of a function with more blocks than this are not kept for the next.
 const MAX_SPARE_BLOCKS: usize = 4096;
@@ -44,16 +44,6 @@ impl Structure {
         let mut scev = Scev::new(func, &self.cfg, &self.domtree, &self.loops);
         scev.exprs.meter = meter.clone();
         scev
-    }
-
-    /// See [`Entries::arguments`].
-    pub(crate) fn arguments<'a>(
-        &'a self,
-        dfg: &'a DataFlowGraph,
-        block: Block,
-        index: usize,
-    ) -> impl Iterator<Item = (Block, Option<Value>)> + 'a {
-        self.entries.arguments(dfg, &self.cfg, block, index)
     }
 }
 
