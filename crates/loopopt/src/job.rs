@@ -28,8 +28,6 @@ pub(crate) struct Job<'a> {
     pub emitted: Emitted,
     /// Whether the function differs from the input.
     pub is_changed: bool,
-    /// The function as it was before the first edit.
-    input: OnceCell<Function>,
     baseline: OnceCell<Rc<Baseline>>,
     selection: OnceCell<Rc<Selection>>,
 }
@@ -60,7 +58,6 @@ impl<'a> Job<'a> {
             trace,
             emitted: Emitted::default(),
             is_changed: false,
-            input: OnceCell::new(),
             baseline: OnceCell::new(),
             selection: OnceCell::new(),
         })
@@ -84,7 +81,6 @@ impl<'a> Job<'a> {
     pub fn baseline(&self) -> Rc<Baseline> {
         let find = || {
             debug_assert!(!self.is_changed, "a stage has edited without a baseline");
-            self.input.get_or_init(|| self.func.clone());
             Baseline::new(self.func, &self.structure, self.embedder).into()
         };
         Rc::clone(self.baseline.get_or_init(find))
@@ -92,8 +88,8 @@ impl<'a> Job<'a> {
 
     /// Takes back all that the stages have done.
     pub fn restart(&mut self) {
-        if let Some(input) = self.input.get() {
-            *self.func = input.clone();
+        if let Some(baseline) = self.baseline.get() {
+            *self.func = baseline.input.clone();
             self.changed("restart");
         }
         (self.remarks, self.emitted, self.is_changed) = Default::default();

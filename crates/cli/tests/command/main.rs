@@ -439,12 +439,15 @@ fn print_stages_shows_each_change_and_leaves_the_output_alone() {
     let headings: Vec<_> = (ran.err.lines())
         .filter_map(|line| line.strip_prefix("; %fill after "))
         .collect();
-    assert!(headings.ends_with(&["fast-loop", "clean"]), "{headings:?}");
+    assert!(
+        headings.ends_with(&["fast-loop", "clean", "safeguard"]),
+        "{headings:?}"
+    );
     let blocks = |text: &str| {
         let last = cranelift_reader::parse_functions(text).unwrap().pop();
         last.unwrap().layout.blocks().count()
     };
-    let (_, last) = ran.err.split_once("after clean\n").unwrap();
+    let (_, last) = ran.err.split_once("after safeguard\n").unwrap();
     assert_eq!(blocks(last), blocks(&ran.out));
 
     let closed = SUM.replace("bxor v3, v4", "iadd v3, v2");

@@ -35,6 +35,7 @@ impl Emitter<'_> {
     /// Records that `inst` makes `access`.
     fn note(&mut self, inst: Inst, access: &Access) {
         self.locate(inst, access.inst);
+        (self.emitted.constant).extend(access.flags.readonly().then_some(inst));
         self.emitted
             .accessible
             .extend((!access.faults).then_some(inst));

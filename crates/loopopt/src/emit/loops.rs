@@ -31,7 +31,17 @@ impl Emitter<'_> {
         let types: Vec<_> = l.phis.iter().map(|phi| self.form.ty(phi.node)).collect();
         let mut inits = self.values_of(l.phis.iter().map(|phi| phi.init));
         let total = self.value(total);
-        let (preheader, header) = (self.block([]), self.block(types.iter().copied()));
+        let copied = if once {
+            Vec::new()
+        } else {
+            self.crowded_invariants(l)
+        };
+        let originals = Vec::from_iter(copied.iter().map(|&node| self.value(node)));
+        let copies = Vec::from_iter(copied.iter().map(|&node| self.form.ty(node)));
+        let (preheader, header) = (
+            self.block([]),
+            self.block(types.iter().copied().chain(copies)),
+        );
         let after = self.block(types);
         match l.runs {
             true => self.pos.ins().jump(preheader, &[]),
@@ -51,17 +61,29 @@ impl Emitter<'_> {
             header,
             variables: Vec::new(),
         });
-        self.enter(header, l.phis.iter().map(|phi| phi.node));
+        self.enter(
+            header,
+            l.phis
+                .iter()
+                .map(|phi| phi.node)
+                .chain(copied.iter().copied()),
+        );
         self.lead_with_densest(l);
-        self.items(&l.body);
-        let mut nexts = self.values_of(l.phis.iter().map(|phi| phi.next));
+        let carried = Vec::from_iter(l.phis.iter().map(|phi| phi.next));
+        self.items(&l.body, &carried);
+        let mut nexts = self.values_of(carried);
         let lasts = nexts.clone();
+        nexts.extend(self.unchanged(header, l.phis.len(), copied.len()));
         let (latch, variables) = (
             self.current(),
             self.open.pop().map_or(Vec::new(), |open| open.variables),
         );
         (self.guards, self.before) = (guards, before);
         self.leave(scope);
+        for (&node, &value) in copied.iter().zip(&originals) {
+            self.values[node] = value.into();
+        }
+        inits.extend(block_args(originals));
 
         // Only now is it known which variables the loop needs.
         self.enter(preheader, []);

@@ -6,6 +6,7 @@
 mod access;
 mod induction;
 mod loops;
+mod pressure;
 mod splice;
 mod value;
 
@@ -104,9 +105,7 @@ fn emit(
     }
     let (guard, body) = version.items.split_at(version.guard);
     // The guard has not tested yet what its later loads need, so none may lead a Spectre guard.
-    guard.chunks(1).for_each(|item| emitter.items(item));
-    let hoisted = guard.iter().filter_map(Item::access);
-    (emitter.emitted.hoisted).extend(hoisted.map(|access| access.inst));
+    guard.chunks(1).for_each(|item| emitter.items(item, &[]));
     let passed = emitter.current();
     let layout = &emitter.pos.func.layout;
     let next = |&block: &Block| layout.next_block(block).filter(|_| block != passed);
@@ -120,7 +119,7 @@ fn emit(
     let Some((Item::Exit { way, args, .. }, body)) = body.split_last() else {
         unreachable!("a version ends in an exit")
     };
-    emitter.items(body);
+    emitter.items(body, args);
     let (block, args) = emitter.destination(*way, args);
     emitter.pos.ins().jump(block, &args);
     (emitter.witness.unwrap_or(passed), chain)
@@ -169,8 +168,14 @@ impl Emitter<'_> {
         block_args(nodes.into_iter().map(|node| self.value(node)))
     }
 
-    fn items(&mut self, items: &[Item]) {
+    /// Emits `items`, after which the nodes `last` are needed.
+    fn items(&mut self, items: &[Item], last: &[Node]) {
+        let mut early = self.interleaving(items, last).into_iter().peekable();
         for (i, item) in items.iter().enumerate() {
+            while let Some((_, node)) = early.next_if(|&(before, _)| before == i) {
+                let value = self.value(node);
+                self.emitted.pinned.push(value);
+            }
             match item {
                 Item::Load { result, access } => self.load(*result, access, &items[i..]),
                 Item::Store { value, access } => self.store(*value, access, &items[i..]),
@@ -256,6 +261,13 @@ impl Emitter<'_> {
     }
 
     fn branch(&mut self, cond: Node, arms: &[Vec<Item>; 2], merges: &[crate::form::Merge]) {
+        // The e-graph cannot invert a comparison of floats, and would test its result again.
+        let (cond, taken) = match self.form.comparison(cond) {
+            Some((IntCC::Equal, truth, zero)) if self.form.as_const(zero) == Some(0) => {
+                (self.form.condition(truth), 1)
+            }
+            _ => (cond, 0),
+        };
         let cond = self.value(cond);
         let blocks = [self.block([]), self.block([])];
         let join = self.block(
@@ -264,12 +276,15 @@ impl Emitter<'_> {
                 .map(|m| self.form.ty(m.result))
                 .collect::<Vec<_>>(),
         );
-        self.pos.ins().brif(cond, blocks[0], &[], blocks[1], &[]);
+        self.pos
+            .ins()
+            .brif(cond, blocks[taken], &[], blocks[1 - taken], &[]);
         for (i, arm) in arms.iter().enumerate() {
             let scope = self.scope();
             self.enter(blocks[i], []);
-            self.items(arm);
-            let args = self.values_of(merges.iter().map(|m| m.values[i]));
+            let values = Vec::from_iter(merges.iter().map(|m| m.values[i]));
+            self.items(arm, &values);
+            let args = self.values_of(values);
             self.pos.ins().jump(join, &args);
             self.leave(scope);
         }

@@ -85,6 +85,11 @@ impl Item {
         self.any(&|item| matches!(item, Item::Loop(_)))
     }
 
+    /// Whether it is a branch that only chooses between values.
+    pub fn is_choice(&self) -> bool {
+        matches!(self, Item::If { arms, .. } if arms.iter().all(Vec::is_empty))
+    }
+
     pub fn access(&self) -> Option<&Access> {
         match self {
             Item::Load { access, .. } | Item::Store { access, .. } => Some(access),

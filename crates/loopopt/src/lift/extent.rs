@@ -90,7 +90,10 @@ impl Lifter<'_, '_> {
     fn load_length(&mut self, inst: Inst, addr: Node, flags: MemFlagsData) -> Node {
         let ty = types::I64;
         let mut loaded = self.lengths.iter().chain(&self.nest.hoisted);
-        if let Some(&(result, _)) = loaded.find(|(_, load)| load.addr == addr && load.ty == ty) {
+        let order = |flags: MemFlagsData| flags.endianness(self.cx.target.endianness);
+        let is_length =
+            |load: &Access| (load.addr, load.ty, order(load.flags)) == (addr, ty, order(flags));
+        if let Some(&(result, _)) = loaded.find(|(_, load)| is_length(load)) {
             return result;
         }
         let result = self.nest.form.result(ty, 0);

@@ -9,6 +9,10 @@ use cranelift_codegen::ir::{Inst, InstructionData, Opcode, types};
 
 /// An index with a larger stride is a hash, which is meant to wrap.
 const MAX_INDEX_STRIDE: u64 = 1 << 20;
+/// The original runs all that follows the wrap of a masked index, so that has to be rare.
+const MIN_PERIOD: i64 = 1 << 20;
+/// The guard's arithmetic is exact on smaller masks.
+const MAX_MASK: i64 = 1 << 48;
 
 /// The wrapping operation behind one that reports overflow, and whether it is signed.
 pub(crate) fn checked_arithmetic(opcode: Opcode) -> Option<(Opcode, bool)> {
@@ -118,6 +122,7 @@ impl Lifter<'_, '_> {
             SelectSpectreGuard if self.nest.form.as_const(args[0]).is_some() => {
                 return Err(self.blame(inst));
             }
+            Band if !self.options.keeps_checks => self.mask_index(&args),
             Ushr | Sshr => self.shift_index(&args, opcode == Sshr),
             Uextend | Sextend if !self.options.keeps_checks => {
                 self.extend_index(args[0], opcode == Sextend, inst)
@@ -185,6 +190,35 @@ impl Lifter<'_, '_> {
             && narrow.strides.iter().all(small);
         let wide = is_index.then(|| self.nest.guard.widen(form, &narrow, signed))??;
         Some(form.node(wide))
+    }
+
+    /// The low bits of an index, as a recurrence, if they take very long to come round.
+    fn mask_index(&mut self, args: &[Node]) -> Option<Node> {
+        let (form, guard) = (&mut self.nest.form, &mut self.nest.guard);
+        let (mask, index) = (0..2).find_map(|i| Some((form.as_const(args[i])?, args[1 - i])))?;
+        let is_low_bits = (MIN_PERIOD..MAX_MASK).contains(&mask) && mask & (mask + 1) == 0;
+        let narrow = form
+            .affine(index)
+            .filter(|a| is_low_bits && !a.is_invariant())?;
+        let start = form.invariant(narrow.base);
+        let start = form.binary_imm(Opcode::Band, start, mask);
+        let start = form.resize(start, types::I64, false);
+        let mut wide = form.affine(start)?;
+        let (ty, x) = (form.ty(index), &mut form.exprs);
+        for &(level, stride) in &narrow.strides {
+            let step = x
+                .as_const(stride)
+                .filter(|s| s.unsigned_abs() <= (mask / MIN_PERIOD) as u64)?;
+            let step = x.constant(types::I64, step);
+            wide = wide.with_stride(x, level, step);
+        }
+        let (room, masked) = (
+            wide.subtracted_from(x, mask),
+            wide.map(x, |x, e| x.trunc(e, ty)),
+        );
+        guard.require(form, room);
+        guard.require(form, wide);
+        Some(form.node(masked))
     }
 
     /// An index shifted right, as a recurrence, if each of its strides loses only zeros.

@@ -6,6 +6,8 @@ use smallvec::SmallVec;
 
 /// Addresses with the same base that are closer than this are taken to be in one array.
 const ARRAY_REACH: u64 = 1024;
+/// So are those that are less than this many of their strides apart.
+const ROWS_REACH: u64 = 3;
 
 /// What memory `access` is in.
 pub(crate) fn origin(access: &Access) -> Origin {
@@ -48,7 +50,13 @@ pub(super) fn same_array(form: &Form, a: &Affine, b: &Affine) -> bool {
     let distance = bases(form, a.base, &mut x, false).abs_diff(bases(form, b.base, &mut y, false));
     // A lone 64-bit base may be a whole heap, where a constant names an array.
     let narrow = |bases: &[Expr]| bases.iter().any(|&e| form.exprs.ty(e).bits() < 64);
-    distance < ARRAY_REACH
+    // Neighbouring rows are in one array, however long a row is.
+    let rows = a
+        .strides
+        .iter()
+        .filter_map(|&(_, stride)| form.exprs.as_const(stride));
+    let reach = rows.map(|row| row.unsigned_abs().saturating_mul(ROWS_REACH));
+    distance < reach.fold(ARRAY_REACH, u64::max)
         && narrow(&x) == narrow(&y)
         && (x.iter().all(|e| y.contains(e)) || y.iter().all(|e| x.contains(e)))
 }

@@ -36,13 +36,15 @@ impl Forbidden {
 
 impl Memory {
     /// Proves that each access of the innermost loop `level` may run for `lanes` iterations before
-    /// the next access runs for any.
+    /// the next access runs for any. Where a load is tested against the store of an earlier
+    /// iteration, that has to be at least `settled` iterations back.
     pub fn allow_lanes(
         &self,
         form: &mut Form,
         proof: &mut Proof,
         level: Level,
         lanes: u32,
+        settled: u32,
     ) -> Result<(), Reason> {
         let sites: Vec<_> = self.inside(level).collect();
         let farthest = i64::from(lanes) - 1;
@@ -88,7 +90,13 @@ impl Memory {
                         None => continue,
                     }
                 }
-                let (near, far) = (stride * nearest, stride * farthest);
+                let is_carried = !a.store && b.store;
+                let reach = farthest.max(if is_carried {
+                    i64::from(settled) - 1
+                } else {
+                    0
+                });
+                let (near, far) = (stride * nearest, stride * reach);
                 let skew = self.offset_in_group(form, a, x) - self.offset_in_group(form, b, y);
                 let distances = Forbidden {
                     groups: (a.group, b.group),
@@ -112,6 +120,27 @@ impl Memory {
             proof.guard.test(outside, true);
         }
         Ok(())
+    }
+
+    /// The fewest iterations of `level` from a store to a load of its bytes whose vectors of `lanes`
+    /// do not line up with the store's. A processor cannot forward two stores to one load.
+    pub fn straddling_distance(&self, form: &Form, level: Level, lanes: u32) -> Option<u32> {
+        let sites = self
+            .inside(level)
+            .filter_map(|site| Some((site, site.addr.as_ref()?)));
+        let distance = |store: &Affine, (load, addr): (&Site, &Affine)| {
+            let stride = addr.const_stride(&form.exprs, level).filter(|&s| s != 0)?;
+            let behind = store
+                .distance(&form.exprs, addr)?
+                .checked_mul(stride.signum())?;
+            let vector = (i64::from(lanes) * load.access.bytes()).min(16);
+            let iterations = behind / stride.checked_abs()?;
+            (!load.store && iterations > 0 && behind % vector != 0).then_some(iterations)
+        };
+        let stores = sites.clone().filter(|(site, _)| site.store);
+        let all =
+            stores.flat_map(|(_, store)| sites.clone().filter_map(|load| distance(store, load)));
+        all.min()?.try_into().ok()
     }
 
     /// How far `site`, which is at `addr`, lies after the start of its group.

@@ -11,6 +11,8 @@ const ISSUE_WIDTH: f32 = 4.0;
 const SPECTRE_GUARD: u32 = 3;
 /// The copies of an access that moves by at most this many bytes share its guard.
 const SHARED_STEP: u64 = 256;
+/// Registers of each class that are taken to hold pointers, counts and other invariants.
+const RESERVED: u32 = 4;
 /// What a loop is taken to run when its count is not a constant.
 const USUAL_COUNT: f32 = 128.0;
 
@@ -58,6 +60,34 @@ pub(super) fn loops_in(items: &[Item]) -> Vec<&Loop> {
         })
     });
     loops
+}
+
+/// The runs of loads among `items`, with one other item after each. The e-graph sinks arithmetic to
+/// its first use with an effect, so all the loads of a run are live at once.
+pub(crate) fn load_runs(items: &[Item]) -> impl Iterator<Item = &[Item]> {
+    items.split(|item| !matches!(item, Item::Load { .. }))
+}
+
+/// If the loads of `run` overflow a class of registers: by how many, and how many it has for them.
+pub(crate) fn overflow(target: &Target, run: &[Item]) -> Option<(usize, usize)> {
+    let integers = run
+        .iter()
+        .filter_map(Item::access)
+        .filter(|a| a.ty.is_int())
+        .count();
+    let classes = [
+        (integers, target.registers),
+        (run.len() - integers, target.vector_registers),
+    ];
+    let rooms = classes.map(|(loads, registers)| (loads, (registers - RESERVED) as usize));
+    let (loads, room) = rooms.into_iter().find(|&(loads, room)| loads > room)?;
+    Some((loads - room, room))
+}
+
+/// The stores and loads that Cranelift adds to the original of `l` for want of registers.
+pub(super) fn spills(target: &Target, l: &Loop) -> u32 {
+    let overflows = load_runs(&l.body).filter_map(|run| overflow(target, run));
+    overflows.map(|(excess, _)| 2 * excess as u32).sum()
 }
 
 pub(super) fn work(form: &Form, target: &Target, l: &Loop) -> Work {

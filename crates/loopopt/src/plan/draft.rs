@@ -45,7 +45,8 @@ impl Draft {
         which: Flatten,
     ) -> Result<Draft, Reason> {
         let (is_nest, form) = (nest.is_nest(), &mut nest.form);
-        let flattened = flatten(form, &mut self.body, which) | narrow(form, &mut self.body);
+        let flattened =
+            flatten(form, cx.target, &mut self.body, which) | narrow(form, &mut self.body);
         for transform in [Transform::Interchange, Transform::Collapse] {
             let renumbering = match transform {
                 _ if !is_nest || !cx.config.allows(transform) => continue,

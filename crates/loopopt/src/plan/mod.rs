@@ -5,6 +5,8 @@ mod draft;
 mod schedule;
 mod version;
 
+pub(crate) use cost::{load_runs, overflow};
+
 use crate::form::{Form, Item, Node};
 use crate::lift::{Context, Options, Splits};
 use crate::{Outcome, Reason, Shape, Transform, Transforms};

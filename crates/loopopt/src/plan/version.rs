@@ -244,7 +244,7 @@ impl Original {
     fn of(cx: &Context, nest: &mut Nest, draft: &Draft) -> Option<Original> {
         let root = *loops_in(&draft.body).first()?;
         let work_of = |l: &Loop| Work {
-            instructions: nest.weights[usize::from(l.level.0)],
+            instructions: nest.weights[usize::from(l.level.0)] + cost::spills(cx.target, l),
             guards: 0,
             ..cost::work(&nest.form, cx.target, l)
         };

@@ -4,6 +4,7 @@
 //! therefore compile to code that means something else. Each file here answers one such liberty,
 //! for the whole function and whichever stage has changed it.
 
+mod effects;
 mod folding;
 mod movable;
 mod place;
@@ -14,13 +15,16 @@ mod stores;
 use crate::Embedder;
 use crate::ssa::Structure;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
-use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::entity::{EntityRef, EntitySet};
 use cranelift_codegen::ir::{
-    Endianness, Function, Inst, InstBuilder, InstructionData, MemFlags, MemFlagsData, types,
+    Endianness, Function, Inst, InstBuilder, InstructionData, MemFlags, MemFlagsData, TrapCode,
+    Value, types,
 };
-use folding::Consumers;
+use effects::Effects;
+use folding::Folds;
 pub(crate) use movable::Anchors;
-use polls::Separators;
+use rustc_hash::FxHashSet;
+use std::hash::Hash;
 
 /// A function holds fewer than 2^16 distinct flags, and the pass derives up to eight from each.
 const MAX_FLAGS: u32 = 7000;
@@ -30,11 +34,11 @@ pub(crate) fn has_room_for_flags(func: &Function) -> bool {
     !func.dfg.mem_flags.is_valid(MemFlags::from_u32(MAX_FLAGS))
 }
 
-/// What Cranelift could do to the function as it was passed in.
+/// The function as it was passed in, and what Cranelift could do to it.
 pub(crate) struct Baseline {
+    pub input: Function,
     pub anchors: Anchors,
-    consumers: Consumers,
-    separators: Separators,
+    effects: Effects,
 }
 
 /// What the fast loops know of accesses that their flags do not say.
@@ -42,16 +46,18 @@ pub(crate) struct Baseline {
 pub(crate) struct Emitted {
     /// New accesses whose bytes are accessible, though they have a trap code.
     pub accessible: EntitySet<Inst>,
-    /// The original's loads that a guard makes too.
-    pub hoisted: EntitySet<Inst>,
+    /// New loads that use only bytes which never change, though they are not `readonly`.
+    pub constant: EntitySet<Inst>,
+    /// New values that have to be computed where they stand.
+    pub pinned: Vec<Value>,
 }
 
 impl Baseline {
     pub fn new(func: &Function, structure: &Structure, embedder: &dyn Embedder) -> Baseline {
         Baseline {
             anchors: Anchors::new(func, structure, embedder),
-            consumers: Consumers::new(func, &structure.domtree),
-            separators: Separators::new(func, structure.loops.all_blocks()),
+            effects: Effects::new(func, structure.loops.all_blocks()),
+            input: func.clone(),
         }
     }
 
@@ -64,6 +70,7 @@ impl Baseline {
         emitted: &Emitted,
         native: Option<Endianness>,
     ) {
+        folding::pin_values(func, &emitted.pinned);
         let accesses = accesses(func);
         let may_fault = |access: &&Access| {
             !access.flags.notrap()
@@ -72,13 +79,49 @@ impl Baseline {
         };
         let mut faulting = EntitySet::new();
         faulting.extend(accesses.iter().filter(may_fault).map(|access| access.inst));
-        self.consumers
-            .isolate_loads(func, &accesses, &faulting, &emitted.hoisted);
-        self.anchors.pin(func);
-        stores::keep_traps(func, &accesses, &faulting, native);
-        regions::order_stores(func, &accesses);
-        self.separators.keep_apart(func, &accesses, embedder);
+        let is_new = |inst: Inst| inst.index() >= self.input.dfg.num_insts();
+        let mut located = EntitySet::new();
+        located.extend(
+            faulting
+                .iter()
+                .filter(|&inst| !func.srcloc(inst).is_default()),
+        );
+        let is_any_gone = self.effects.is_any_gone(func);
+        if is_any_gone {
+            self.effects.keep_traps(func);
+        }
+
+        // A load that is pinned no longer floats between a load and its user.
+        let is_pinned = self.anchors.pin(func);
+        let loads = accesses
+            .iter()
+            .filter(|a| !a.is_store && located.contains(a.inst));
+        let loads = Vec::from_iter(loads.map(|load| load.inst));
+        if !loads.is_empty() {
+            let folds = (!is_pinned).then(|| Folds::new(&self.input));
+            folds
+                .unwrap_or_default()
+                .keep_locations(func, &loads, is_new);
+        }
+
+        stores::keep_idempotent(func, &accesses, &faulting, native);
+        let is_stripped = regions::order_stores(func, &accesses, &emitted.constant);
+        let is_exposed = |func: &Function, store| {
+            located.contains(store) || func.dfg.insts[store].alias_region(&func.dfg).is_none()
+        };
+        let is_loose = |store| match is_new(store) {
+            true => located.contains(store),
+            false => is_any_gone || is_stripped,
+        };
+        stores::keep_overwritten(func, &accesses, is_exposed, is_loose);
+        polls::keep_apart(func, &accesses, is_any_gone, embedder);
     }
+}
+
+/// The keys that come more than once.
+fn repeated<K: Copy + Eq + Hash>(keys: impl Iterator<Item = K>) -> FxHashSet<K> {
+    let mut seen = FxHashSet::default();
+    keys.filter(|&key| !seen.insert(key)).collect()
 }
 
 /// A load or a store, as the stage found it.
@@ -138,6 +181,14 @@ fn respelt(flags: MemFlagsData, order: Option<Endianness>) -> MemFlagsData {
         new.set_aligned();
     }
     new
+}
+
+/// Makes Cranelift take all memory to be read just before `inst`, at no cost in machine code: its
+/// alias analysis sees a check, and its e-graph then finds that it cannot fail.
+fn insert_observer(func: &mut Function, inst: Inst) {
+    let mut pos = FuncCursor::new(func).at_inst(inst);
+    let zero = pos.ins().iconst(types::I8, 0);
+    pos.ins().trapnz(zero, TrapCode::INTEGER_OVERFLOW);
 }
 
 /// Makes Cranelift forget what memory holds just before `inst`, at no cost in machine code: its

@@ -77,8 +77,8 @@ impl Anchors {
     }
 
     /// Takes `can_move` from the loads that an operand held back, and moves them out of the loops
-    /// that Cranelift would have.
-    pub(super) fn pin(&self, func: &mut Function) {
+    /// that Cranelift would have. Says whether there are any.
+    pub(super) fn pin(&self, func: &mut Function) -> bool {
         let mut structure = None;
         for &(load, anchor) in &self.held {
             if func.layout.inst_block(load).is_none() {
@@ -92,6 +92,7 @@ impl Anchors {
                 respelt(flags, flags.explicit_endianness())
             });
         }
+        !self.held.is_empty()
     }
 }
 

@@ -1,5 +1,6 @@
 //! What Cranelift's alias analysis compares, to see that two accesses are of the same bytes.
 
+use crate::ssa::is_pure;
 use cranelift_codegen::ir::{DataFlowGraph, Inst, InstructionData, Type, Value};
 use rustc_hash::FxHasher;
 use std::hash::{Hash, Hasher};
@@ -17,10 +18,7 @@ pub(super) fn locate(dfg: &DataFlowGraph, inst: Inst) -> (Value, Field) {
         InstructionData::Store { args, offset, .. } => (args[1], args[0], offset),
         _ => unreachable!("{inst} is a load or a store"),
     };
-    (
-        dfg.resolve_aliases(pointer),
-        (dfg.value_type(value), offset.into()),
-    )
+    (pointer, (dfg.value_type(value), offset.into()))
 }
 
 /// A number that two accesses share if value numbering may make one place of them.
@@ -28,11 +26,6 @@ pub(super) fn place(dfg: &DataFlowGraph, inst: Inst) -> u64 {
     let ((pointer, field), mut hasher) = (locate(dfg, inst), FxHasher::default());
     (field, number(dfg, pointer, MAX_DEPTH)).hash(&mut hasher);
     hasher.finish()
-}
-
-/// Whether `a` and `b` have one [`place`].
-pub(super) fn is_same_place(dfg: &DataFlowGraph, a: Inst, b: Inst) -> bool {
-    locate(dfg, a).1 == locate(dfg, b).1 && place(dfg, a) == place(dfg, b)
 }
 
 /// A hash of how `value` is computed, whatever the order of each instruction's operands.
@@ -55,4 +48,44 @@ fn number(dfg: &DataFlowGraph, value: Value, depth: u32) -> u64 {
         }
     }
     hasher.finish()
+}
+
+/// Whether `a` and `b` are certain to access the same bytes.
+pub(super) fn is_same_place(dfg: &DataFlowGraph, a: Inst, b: Inst) -> bool {
+    let (a, b) = (locate(dfg, a), locate(dfg, b));
+    a.1 == b.1 && is_same_value(dfg, a.0, b.0, MAX_DEPTH)
+}
+
+/// Whether `a` and `b` are one value, or one pure operation on such values.
+fn is_same_value(dfg: &DataFlowGraph, a: Value, b: Value, depth: u32) -> bool {
+    if dfg.resolve_aliases(a) == dfg.resolve_aliases(b) {
+        return true;
+    }
+    let (Some(x), Some(y)) = (dfg.value_def(a).inst(), dfg.value_def(b).inst()) else {
+        return false;
+    };
+    let immediates = |inst: Inst| {
+        let data = dfg.insts[inst];
+        (
+            data.opcode(),
+            data.cond_code(),
+            data.load_store_offset(),
+            data.memflags(),
+        )
+    };
+    let is_alike = match dfg.insts[x] {
+        InstructionData::Unary { .. }
+        | InstructionData::Binary { .. }
+        | InstructionData::Ternary { .. }
+        | InstructionData::IntCompare { .. }
+        | InstructionData::Load { .. } => immediates(x) == immediates(y),
+        data => dfg.inst_args(x).is_empty() && data == dfg.insts[y],
+    };
+    let mut operands = dfg.inst_args(x).iter().zip(dfg.inst_args(y));
+    is_alike
+        && depth > 0
+        && is_pure(dfg, x)
+        && dfg.inst_results(x).len() == 1
+        && dfg.value_type(a) == dfg.value_type(b)
+        && operands.all(|(&a, &b)| is_same_value(dfg, a, b, depth - 1))
 }

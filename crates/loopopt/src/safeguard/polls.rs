@@ -4,69 +4,52 @@
 //! between them. So `while !*stop { turns += 1 }` may see the flag change only because `turns` is
 //! in memory, or because of a call on a branch that is never taken. The pass removes both.
 
-use super::place::place;
-use super::{Access, insert_barrier};
+use super::place::{locate, place};
+use super::{Access, insert_barrier, repeated};
 use crate::Embedder;
 use crate::ssa::{Passed, Structure, defining_block, edges};
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Value, ValueDef};
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value, ValueDef};
 use rustc_hash::FxHashSet;
 
-/// The instructions of the input that may keep two accesses apart.
-pub(super) struct Separators(Vec<(Inst, Opcode)>);
-
-impl Separators {
-    pub fn new(func: &Function, blocks: &[Block]) -> Separators {
-        let insts = blocks.iter().flat_map(|&b| func.layout.block_insts(b));
-        let all = insts.map(|inst| (inst, func.dfg.insts[inst].opcode()));
-        let separates = |op: Opcode| writes(op) || matches!(op, Opcode::Brif | Opcode::BrTable);
-        Separators(all.filter(|&(_, op)| separates(op)).collect())
+/// Puts a barrier at each volatile access or poll that Cranelift may merge. `is_loose` says that
+/// its e-graph may now find addresses to be equal that are spelt differently.
+pub(super) fn keep_apart(
+    func: &mut Function,
+    accesses: &[Access],
+    is_loose: bool,
+    embedder: &dyn Embedder,
+) {
+    let mut fenced = exposed_polls(func, accesses, is_loose, embedder);
+    let all = accesses.iter().map(|access| access.inst);
+    let volatile = Vec::from_iter(all.clone().filter(|&inst| embedder.is_volatile(func, inst)));
+    if !volatile.is_empty() {
+        let places = repeated(all.map(|inst| place(&func.dfg, inst)));
+        let may_merge = |&inst: &Inst| is_loose || places.contains(&place(&func.dfg, inst));
+        fenced.extend(volatile.into_iter().filter(may_merge));
     }
-
-    /// Puts a barrier before each volatile access or poll that Cranelift may now merge.
-    pub fn keep_apart(&self, func: &mut Function, accesses: &[Access], embedder: &dyn Embedder) {
-        let is_gone = |&(inst, opcode): &(Inst, Opcode)| {
-            func.layout.inst_block(inst).is_none() || func.dfg.insts[inst].opcode() != opcode
-        };
-        let any_gone = self.0.iter().any(is_gone);
-        let mut fenced = exposed_volatiles(func, accesses, any_gone, embedder);
-        let is_named = |access: &Access| !access.is_store && embedder.is_poll(func, access.inst);
-        if any_gone || accesses.iter().any(is_named) {
-            fenced.extend(exposed_polls(func, any_gone, embedder));
-        }
-        for access in accesses.iter().rev().filter(|a| fenced.contains(a.inst)) {
-            // A store is merged with the accesses after it too.
-            let after = func
-                .layout
-                .next_inst(access.inst)
-                .filter(|_| access.is_store);
-            (after.into_iter().chain([access.inst])).for_each(|inst| insert_barrier(func, inst));
-        }
+    for access in accesses.iter().rev().filter(|a| fenced.contains(a.inst)) {
+        // A store is merged with the accesses after it too.
+        let after = func
+            .layout
+            .next_inst(access.inst)
+            .filter(|_| access.is_store);
+        (after.into_iter().chain([access.inst])).for_each(|inst| insert_barrier(func, inst));
     }
 }
 
-/// The volatile accesses: `all` of them, or else the loads of a place that an earlier access has.
-fn exposed_volatiles(
+/// The polls of the loops that have no store or call to keep them alive: `all`, or one of each loop.
+/// A poll is a load that the embedder names, or one of a fixed address that a branch depends on.
+fn exposed_polls(
     func: &Function,
     accesses: &[Access],
     all: bool,
     embedder: &dyn Embedder,
 ) -> EntitySet<Inst> {
-    let is_volatile = |access: &&Access| embedder.is_volatile(func, access.inst);
-    let (mut exposed, mut seen) = (EntitySet::new(), FxHashSet::default());
-    if accesses.iter().any(|access| is_volatile(&access)) {
-        let mut repeats = |a: &Access| !seen.insert(place(&func.dfg, a.inst)) && !a.is_store;
-        let candidates = accesses.iter().filter(|access| all || repeats(access));
-        exposed.extend(candidates.filter(is_volatile).map(|access| access.inst));
-    }
-    exposed
-}
-
-/// The polls that no store or call of their own loop keeps alive. With `unnamed`, any load
-/// that has a fixed address and that a branch depends on counts as one.
-fn exposed_polls(func: &Function, unnamed: bool, embedder: &dyn Embedder) -> Vec<Inst> {
     let (dfg, structure) = (&func.dfg, Structure::new(func));
     let loops = &structure.loops;
+    // A cycle that is no loop hides which addresses are fixed.
     let mut blocks = loops.all_blocks().iter();
     let is_reducible = blocks.all(|&b| !loops.closes_cycle(b) || loops.headed_by(b).is_some());
     let (mut moving, mut written) = (EntitySet::new(), FxHashSet::default());
@@ -84,13 +67,11 @@ fn exposed_polls(func: &Function, unnamed: bool, embedder: &dyn Embedder) -> Vec
             };
             let (data, moves) = (dfg.insts[inst], dfg.inst_args(inst).iter().any(moves));
             moving.extend(dfg.inst_results(inst).iter().copied().filter(|_| moves));
-            if writes(data.opcode()) {
+            if is_fence(data.opcode()) {
                 written.extend(home.map(|l| (l, data.alias_region(dfg))));
-            } else if data.opcode().can_load()
+            } else if let InstructionData::Load { flags, .. } = data
                 && !moves
-                && data
-                    .memflags_data(dfg)
-                    .is_some_and(|flags| !flags.readonly())
+                && !dfg.mem_flags[flags].readonly()
             {
                 loads.push((inst, home));
             }
@@ -100,36 +81,53 @@ fn exposed_polls(func: &Function, unnamed: bool, embedder: &dyn Embedder) -> Vec
         let regions = [None, dfg.insts[load].alias_region(dfg)];
         !home.is_some_and(|l| regions.iter().any(|&region| written.contains(&(l, region))))
     });
-    let deciding = (unnamed && !loads.is_empty()).then(|| deciding(func, &structure));
-    let is_poll = |&load: &Inst| {
-        let decides = |values: &EntitySet<Value>| values.contains(dfg.first_result(load));
-        embedder.is_poll(func, load) || deciding.as_ref().is_some_and(decides)
-    };
-    loads
-        .into_iter()
-        .map(|load| load.0)
-        .filter(is_poll)
-        .collect()
+    let (mut exposed, mut served) = (EntitySet::new(), EntitySet::new());
+    if loads.is_empty() {
+        return exposed;
+    }
+    let fields = repeated(accesses.iter().map(|access| locate(dfg, access.inst).1));
+    let deciding = deciding(func, &structure, &moving);
+    for (load, home) in loads {
+        if fields.contains(&locate(dfg, load).1)
+            && (embedder.is_poll(func, load) || deciding.contains(dfg.first_result(load)))
+            && (all || home.is_none_or(|l| served.insert(l)))
+        {
+            exposed.insert(load);
+        }
+    }
+    exposed
 }
 
-fn writes(opcode: Opcode) -> bool {
-    opcode.can_store() || opcode.is_call() || opcode.other_side_effects()
+/// Whether Cranelift takes `opcode` to change memory.
+fn is_fence(opcode: Opcode) -> bool {
+    use Opcode::*;
+    opcode.can_store()
+        || opcode.is_call()
+        || matches!(opcode, AtomicLoad | Fence | Debugtrap | SequencePoint)
 }
 
-/// All that the tests of branches and traps are computed from, but for Spectre guards' bounds.
-fn deciding(func: &Function, structure: &Structure) -> EntitySet<Value> {
+/// All that branches and traps depend on, other than as the bound of an index that is `moving`.
+fn deciding(func: &Function, structure: &Structure, moving: &EntitySet<Value>) -> EntitySet<Value> {
     use Opcode::*;
     let (dfg, blocks) = (&func.dfg, structure.loops.all_blocks().iter());
-    let insts = blocks.flat_map(|&block| func.layout.block_insts(block));
-    let tests = insts.filter(|&i| matches!(dfg.insts[i].opcode(), Brif | BrTable | Trapz | Trapnz));
-    let mut pending = Vec::from_iter(tests.map(|test| dfg.inst_args(test)[0]));
+    let mut pending = Vec::new();
+    for inst in blocks.flat_map(|&block| func.layout.block_insts(block)) {
+        let opcode = dfg.insts[inst].opcode();
+        if matches!(opcode, Brif | BrTable) || opcode.can_trap() {
+            pending.extend_from_slice(dfg.inst_args(inst));
+        }
+    }
     let (mut found, mut passed) = (EntitySet::new(), Passed::new(dfg, &structure.cfg));
     while let Some(value) = pending.pop() {
         match dfg.value_def(value) {
             _ if !found.insert(dfg.resolve_aliases(value)) => {}
             ValueDef::Result(inst, _) => {
-                let is_guard = dfg.insts[inst].opcode() == SelectSpectreGuard;
-                pending.extend(&dfg.inst_args(inst)[usize::from(is_guard)..]);
+                let (data, args) = (dfg.insts[inst], dfg.inst_args(inst));
+                let is_index = |&arg: &Value| moving.contains(dfg.resolve_aliases(arg));
+                let is_order = |cc: IntCC| !matches!(cc, IntCC::Equal | IntCC::NotEqual);
+                let is_bound = data.cond_code().is_some_and(is_order) && args.iter().any(is_index);
+                let followed = &args[usize::from(data.opcode() == SelectSpectreGuard)..];
+                pending.extend(followed.iter().filter(|&arg| !is_bound || is_index(arg)));
             }
             ValueDef::Param(block, index) => pending.extend(passed.to(block, index)),
             ValueDef::Union(..) => {}

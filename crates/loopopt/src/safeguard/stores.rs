@@ -1,16 +1,15 @@
-//! Keeps the stores that may fault.
+//! Keeps the stores that Cranelift must not delete.
 //!
-//! Cranelift deletes a store of the value that was loaded from its place, though the place may be
-//! read-only. It also deletes a store that the next one overwrites, which then gets the fault.
-//! Whether it finds them depends on all that its e-graph can fold, so every candidate is kept.
+//! It deletes a store of the value that was loaded from its place, though the place may be
+//! read-only. It also deletes a store that a later one overwrites, which then gets the fault; and
+//! if the first has no region, it overlooks a call that reads it on the way round a loop.
+//! What it finds depends on all that its e-graph can fold, so every candidate is kept.
 
-use super::place::{Field, is_same_place, locate};
-use super::{Access, change_flags, insert_barrier, respelt};
-use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use super::place::{Field, is_same_place, locate, place};
+use super::{Access, change_flags, insert_barrier, insert_observer, repeated, respelt};
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{
-    AliasRegion, DataFlowGraph, Endianness, Function, Inst, InstBuilder, MemFlagsData, Opcode,
-    TrapCode, types,
+    AliasRegion, DataFlowGraph, Endianness, Function, Inst, MemFlagsData, Opcode,
 };
 use rustc_hash::FxHashMap;
 
@@ -54,27 +53,18 @@ impl Loads {
     }
 }
 
-pub(super) fn keep_traps(
+/// Keeps the `faulting` stores that may write back what was loaded.
+pub(super) fn keep_idempotent(
     func: &mut Function,
     accesses: &[Access],
     faulting: &EntitySet<Inst>,
     native: Option<Endianness>,
 ) {
     let mut loads = None;
-    for (
-        at,
-        &Access {
-            inst,
-            flags,
-            is_store,
-        },
-    ) in accesses.iter().enumerate().rev()
-    {
-        if !is_store || !faulting.contains(inst) {
-            continue;
-        }
-        let later = &accesses[at + 1..];
-        keep_overwritten(func, inst, later);
+    let stores = accesses
+        .iter()
+        .filter(|a| a.is_store && faulting.contains(a.inst));
+    for &Access { inst, flags, .. } in stores.rev() {
         let loads = loads.get_or_insert_with(|| Loads::new(&func.dfg, accesses));
         let field = locate(&func.dfg, inst).1;
         let matches = |order| loads.has(field, flags.alias_region(), order);
@@ -82,7 +72,7 @@ pub(super) fn keep_traps(
             continue;
         }
         match other_spelling(flags, native).filter(|&order| !matches(order)) {
-            Some(order) => respell(func, inst, later, order),
+            Some(order) => respell(func, inst, flags, order),
             None => insert_barrier(func, inst),
         }
     }
@@ -98,31 +88,43 @@ fn other_spelling(flags: MemFlagsData, native: Option<Endianness>) -> Option<Opt
 
 /// Gives `order` to `store`, and to the loads just after it, so that they still get its value.
 /// A store that matches one of those cannot fault.
-fn respell(func: &mut Function, store: Inst, later: &[Access], order: Option<Endianness>) {
-    let before = func.dfg.insts[store].memflags_data(&func.dfg);
-    let before = before.and_then(MemFlagsData::explicit_endianness);
-    let (block, place) = (func.layout.inst_block(store), locate(&func.dfg, store));
-    let readers = later.iter().take_while(|access| !access.is_store);
-    for &Access { inst, flags, .. } in readers {
-        if func.layout.inst_block(inst) != block {
+fn respell(func: &mut Function, store: Inst, flags: MemFlagsData, order: Option<Endianness>) {
+    let mut inst = store;
+    while let Some(next) = func.layout.next_inst(inst) {
+        inst = next;
+        let data = func.dfg.insts[inst];
+        if data.opcode().can_store() || data.opcode().is_call() {
             break;
-        } else if flags.explicit_endianness() == before && locate(&func.dfg, inst) == place {
+        } else if data.opcode() == Opcode::Load
+            && data
+                .memflags_data(&func.dfg)
+                .map(MemFlagsData::explicit_endianness)
+                == Some(flags.explicit_endianness())
+            && is_same_place(&func.dfg, store, inst)
+        {
             change_flags(func, inst, |flags| respelt(flags, order));
         }
     }
     change_flags(func, store, |flags| respelt(flags, order));
 }
 
-/// Keeps `store` if a store with another source location overwrites it. A check that cannot fail
-/// counts as a reader of all memory, and the e-graph removes it.
-fn keep_overwritten(func: &mut Function, store: Inst, later: &[Access]) {
-    // Stores to other regions may lie between the two.
-    let mut stores = later.iter().filter(|access| access.is_store).take(4);
-    if stores.any(|&Access { inst, .. }| {
-        func.srcloc(inst) != func.srcloc(store) && is_same_place(&func.dfg, store, inst)
-    }) {
-        let mut pos = FuncCursor::new(func).after_inst(store);
-        let zero = pos.ins().iconst(types::I8, 0);
-        pos.ins().trapnz(zero, TrapCode::HEAP_OUT_OF_BOUNDS);
+/// Keeps those of the `exposed` stores that another may overwrite: any of the same field if the
+/// store is `loose`, and else one of the same place.
+pub(super) fn keep_overwritten(
+    func: &mut Function,
+    accesses: &[Access],
+    exposed: impl Fn(&Function, Inst) -> bool,
+    loose: impl Fn(Inst) -> bool,
+) {
+    let stores = accesses.iter().filter(|a| a.is_store).map(|a| a.inst);
+    let fields = repeated(stores.clone().map(|store| locate(&func.dfg, store).1));
+    let stores = stores.filter(|&store| fields.contains(&locate(&func.dfg, store).1));
+    let stores = Vec::from_iter(stores.map(|store| (store, place(&func.dfg, store))));
+    let places = repeated(stores.iter().map(|store| store.1));
+    for (store, place) in stores {
+        if (loose(store) || places.contains(&place)) && exposed(func, store) {
+            let next = func.layout.next_inst(store).expect("a store ends no block");
+            insert_observer(func, next);
+        }
     }
 }

@@ -223,11 +223,15 @@ fn lanes_that_were_allowed_keep_the_order_of_each_byte() {
         let (level, depth) = case.some_loop(false).unwrap();
         let lanes = 2 << case.rng.u32(..2);
         let (form, proof) = (&mut case.form, &mut case.proof);
-        if case.memory.allow_lanes(form, proof, level, lanes).is_ok() {
+        if case
+            .memory
+            .allow_lanes(form, proof, level, lanes, 0)
+            .is_ok()
+        {
             passes += case.check(seed, |case, pair| {
                 let [a, b] = pair.each_ref().map(|event| case.access(event));
                 let is_near = lag(pair, level, depth).is_some_and(|lag| lag < lanes.into());
-                let waits = pair[0].store && case.proof.apart.may_pass(&case.form, a, b);
+                let waits = pair[0].store && case.proof.apart.may_pass(a, b);
                 lanes_reorder(pair, level, depth, lanes) || is_near && waits
             });
         }

@@ -129,7 +129,7 @@ fn lanes_are_allowed_exactly_where_they_reorder_nothing() {
         let nest = [repeat(Level::ROOT, proof.guard.count, streams(form, case))];
         let memory = memory(form, &nest);
         memory
-            .allow_lanes(form, &mut proof, Level::ROOT, 4)
+            .allow_lanes(form, &mut proof, Level::ROOT, 4, 0)
             .unwrap();
         let code = finished(form, &proof.guard).unwrap();
         for apart in -44..44 {
@@ -152,7 +152,7 @@ fn lanes_at_a_constant_distance_need_no_test() {
         let mut proof = proof(form);
         let body = streams(form, &[(false, 1, offset, step, 2), (true, 1, 0, step, 4)]);
         let nest = [repeat(Level::ROOT, form.int(I64, 4), body)];
-        let allowed = memory(form, &nest).allow_lanes(form, &mut proof, Level::ROOT, 4);
+        let allowed = memory(form, &nest).allow_lanes(form, &mut proof, Level::ROOT, 4, 0);
         let mut pairs = collisions(form, &Run::new(form, &[], &[4, 0]), &nest).into_iter();
         let reorders = pairs.any(|pair| lanes_reorder(&pair, Level::ROOT, 0, 4));
         assert_eq!(allowed.is_ok(), !reorders, "{step}, {offset}");
@@ -168,11 +168,11 @@ fn a_field_waits_only_past_a_load_that_it_never_meets() {
     let nest = [repeat(Level::ROOT, proof.guard.count, streams(form, &case))];
     let memory = memory(form, &nest);
     let [field, load, last] = [0, 1, 2].map(|i| &memory.sites[i].access);
-    assert!(!proof.apart.may_pass(form, field, load));
+    assert!(!proof.apart.may_pass(field, load));
     memory
-        .allow_lanes(form, &mut proof, Level::ROOT, 4)
+        .allow_lanes(form, &mut proof, Level::ROOT, 4, 0)
         .unwrap();
-    assert!(proof.apart.may_pass(form, field, load) && !proof.apart.may_pass(form, last, load));
+    assert!(proof.apart.may_pass(field, load) && !proof.apart.may_pass(last, load));
     let code = finished(form, &proof.guard).unwrap();
     for apart in -30..30 {
         let inputs = [4, 0, apart];
@@ -195,7 +195,7 @@ fn lanes_of_one_address_need_a_stride_that_clears_it() {
     ];
     let memory = memory(form, &[repeat(Level::ROOT, proof.guard.count, body)]);
     memory
-        .allow_lanes(form, &mut proof, Level::ROOT, 4)
+        .allow_lanes(form, &mut proof, Level::ROOT, 4, 0)
         .unwrap();
     let code = finished(form, &proof.guard).unwrap();
     for stride in -7..12 {
@@ -304,7 +304,7 @@ fn an_address_that_is_not_affine_may_be_anywhere() {
     assert_eq!(known_overlap(form, &a.access, &b.access), None);
     assert_eq!(memory.separate(form, &mut proof, a, b), conflict);
     assert_eq!(
-        memory.allow_lanes(form, &mut proof, Level::ROOT, 2),
+        memory.allow_lanes(form, &mut proof, Level::ROOT, 2, 0),
         conflict
     );
     assert_eq!(
@@ -322,7 +322,7 @@ fn the_number_of_tests_is_bounded() {
         let mut proof = proof(form);
         let case: Vec<_> = (1..=loads + 1).map(|i| (i == 1, i, 0, 4, 4)).collect();
         let nest = [repeat(Level::ROOT, proof.guard.count, streams(form, &case))];
-        let allowed = memory(form, &nest).allow_lanes(form, &mut proof, Level::ROOT, 4);
+        let allowed = memory(form, &nest).allow_lanes(form, &mut proof, Level::ROOT, 4, 0);
         assert_eq!(allowed, outcome);
     }
 }
@@ -362,7 +362,7 @@ fn only_regions_and_whole_slots_rule_out_an_alias() {
     for (region, aliases) in [(None, true), (Some(0), true), (Some(1), false)] {
         let (a, b) = (in_region(Some(0)), in_region(region));
         assert_eq!(may_alias(&a, &b), aliases);
-        assert_eq!(Apart::default().may_pass(form, &a, &b), !aliases);
+        assert_eq!(Apart::default().may_pass(&a, &b), !aliases);
     }
 }
 

@@ -14,6 +14,8 @@ use smallvec::smallvec;
 const SCALAR_PASS: u32 = 40;
 /// The same for a vector loop, which leaves more iterations over.
 const VECTOR_PASS: u32 = 36;
+/// The cycles from a store to the end of a load that needs a part of it and a part of another.
+const FORWARDING_STALL: f32 = 20.0;
 /// The most fields of a record that shuffles take apart.
 const MAX_FIELDS: u64 = 4;
 
@@ -43,7 +45,11 @@ impl Scheduler<'_> {
             .body
             .iter()
             .any(|item| matches!(item, Item::If { .. } | Item::Exit { .. }));
-        let limit = if branchy || work.is_held_up() && work.latency > 1 {
+        // Copies of a branch that data steers each have to be learnt, and are predicted worse.
+        let is_steered = |item: &Item| matches!(item, Item::If { cond, .. } if self.form.varies(*cond) & l.level.bit() != 0);
+        let limit = if l.body.iter().any(is_steered) {
+            1
+        } else if branchy || work.is_held_up() && work.latency > 1 {
             4
         } else {
             room.clamp(4, 8)
@@ -90,8 +96,13 @@ impl Scheduler<'_> {
         let (mut proof, mut schedule) = (self.proof.clone(), Schedule::default());
         schedule.limit(l.level, self.most(l));
         let alignment = self.reading_ahead(l, lanes)?;
+        let settled = (FORWARDING_STALL / scalar_cycles.max(1.0)) as u32;
         self.memory
-            .allow_lanes(self.form, &mut proof, l.level, lanes)?;
+            .allow_lanes(self.form, &mut proof, l.level, lanes, settled)?;
+        let straddling = self.memory.straddling_distance(self.form, l.level, lanes);
+        if straddling.is_some_and(|distance| (distance / lanes).max(1) * lanes < settled) {
+            return Err(Reason::Unprofitable);
+        }
         schedule.set(l.level, smallvec![Shape { lanes, copies: 1 }]);
         let work = self.price(l, &schedule, &proof, cost::work)?;
         let body = (work.instructions - 2).max(1);

@@ -2,7 +2,7 @@
 
 use super::{Id, Parts, Replicator, vector_of};
 use crate::Reason;
-use crate::form::{Access, Item, Node, Way};
+use crate::form::{Access, Item, Merge, Node, Way};
 use crate::replicate::Sequence;
 use cranelift_codegen::ir::{Endianness, Opcode, types};
 
@@ -31,8 +31,63 @@ impl Replicator<'_> {
             }
             &Item::Exit { cond, when, .. } => self.vector_exit(id, cond, when, out),
             Item::Trap { op, inst, .. } => Err(Reason::Instruction(*inst, op.opcode)),
+            Item::If { cond, arms, merges } if items[at].is_choice() => {
+                match self.diverges(*cond) {
+                    true => self.vector_choice(id, *cond, merges, out),
+                    false => self.branch(*cond, arms, merges, &[id], out),
+                }
+            }
             _ => Err(Reason::Branch),
         }
+    }
+
+    /// Computes the first values of `merges` only if `cond` holds in some lane.
+    fn vector_choice(
+        &mut self,
+        id: Id,
+        cond: Node,
+        merges: &[Merge],
+        out: &mut Sequence,
+    ) -> Result<(), Reason> {
+        let mut merged = Vec::new();
+        for &Merge { result, values } in merges {
+            let (chosen, ty) = (
+                self.form.select(cond, values[0], values[1]),
+                self.form.ty(result),
+            );
+            self.track(chosen);
+            let (some, none) = (
+                self.vector(id, chosen, ty)?,
+                self.vector(id, values[1], ty)?,
+            );
+            let first = merged.len();
+            merged.extend(some.into_iter().zip(none).map(|(some, none)| Merge {
+                result: self.form.result(self.form.ty(some), self.open),
+                values: [some, none],
+            }));
+            self.bind_vector(
+                id,
+                result,
+                merged[first..].iter().map(|m| m.result).collect(),
+            );
+        }
+        out.push(Item::If {
+            cond: self.any_lane(id, cond, true)?,
+            arms: Default::default(),
+            merges: merged,
+        });
+        Ok(())
+    }
+
+    /// Whether `cond != 0` equals `when` in some lane.
+    fn any_lane(&mut self, id: Id, cond: Node, when: bool) -> Result<Node, Reason> {
+        let bits = self.floor(cond).max(128 / self.lanes().count).min(64);
+        let mut taken = self.mask(id, cond, bits)?;
+        if !when {
+            taken = self.partwise(Opcode::Bnot, &[taken])?;
+        }
+        let taken = self.tree(Opcode::Bor, taken.to_vec())?;
+        self.make(Opcode::VanyTrue, types::I8, &[taken])
     }
 
     /// Checks that the lanes of `access` are a stride apart, and that a vector can hold them.
@@ -101,13 +156,7 @@ impl Replicator<'_> {
         when: bool,
         out: &mut Sequence,
     ) -> Result<(), Reason> {
-        let bits = self.floor(cond).max(128 / self.lanes().count).min(64);
-        let mut taken = self.mask(id, cond, bits)?;
-        if !when {
-            taken = self.partwise(Opcode::Bnot, &[taken])?;
-        }
-        let taken = self.tree(Opcode::Bor, taken.to_vec())?;
-        let cond = self.make(Opcode::VanyTrue, types::I8, &[taken])?;
+        let cond = self.any_lane(id, cond, when)?;
         let state = self.state;
         if state
             .iter()

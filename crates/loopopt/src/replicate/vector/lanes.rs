@@ -1,6 +1,6 @@
 //! The lanes of a step: how many suit a loop, in which order, and which nodes differ between them.
 
-use crate::form::{Def, Form, Item, Level, Loop, Node, NodeSet, each_item};
+use crate::form::{Def, Form, Item, Level, Loop, Merge, Node, NodeSet, each_item};
 use crate::replicate::carry::Carry;
 use crate::replicate::reduction::Reduction;
 use rustc_hash::FxHashMap;
@@ -36,8 +36,9 @@ fn divergent(form: &Form, l: &Loop, extra: impl Iterator<Item = Node>) -> NodeSe
     let mut feeds: Vec<(Node, SmallVec<[Node; 3]>)> = Vec::new();
     each_item(&l.body, &mut |item| match item {
         Item::Load { result, access } => feeds.push((*result, smallvec![access.addr])),
-        Item::If { merges, .. } => {
-            feeds.extend(merges.iter().map(|m| (m.result, m.values[..].into())))
+        Item::If { cond, merges, .. } => {
+            let sources = |m: &Merge| (m.result, smallvec![*cond, m.values[0], m.values[1]]);
+            feeds.extend(merges.iter().map(sources))
         }
         Item::Loop(inner) => feeds.extend(
             inner
