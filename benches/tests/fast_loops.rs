@@ -128,8 +128,11 @@ impl Body<'_> {
             .into_iter()
             .filter(|&(param, step)| {
                 let others = self.insts.iter().filter(|&&inst| inst != step);
-                let mut read = others.flat_map(|&inst| dfg.inst_args(inst));
-                !read.any(|&value| value == param || value == dfg.first_result(step))
+                let read = others.clone().flat_map(|&inst| dfg.inst_args(inst));
+                // Only the back edge passes the next value on, so an edge that passes this one uses it.
+                let mut passed = others.flat_map(|&inst| dfg.inst_values(inst));
+                !passed.any(|value| value == param)
+                    && !read.into_iter().any(|&v| v == dfg.first_result(step))
             });
         dead.map(|(_, step)| step).collect()
     }

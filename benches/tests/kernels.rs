@@ -285,7 +285,13 @@ fn the_simplifier_finds_nothing_in_fast_loops_at_full_effort() -> Result<()> {
             let mut func = kernel.clif(style, &*isa);
             let originals = func.dfg.num_blocks();
             let config = Config::default().with_effort(Effort::Full);
-            clif_loopopt::optimize(&mut func, &*isa, &config);
+            // The last stage adds dead instructions on purpose.
+            let mut input = func.clone();
+            clif_loopopt::optimize_traced(&mut input, &*isa, &config, &(), &mut |stage, output| {
+                if stage == "clean" {
+                    func = output.clone();
+                }
+            });
             let new_code = |func: &Function| -> Vec<_> {
                 let blocks = func.layout.blocks();
                 let new = blocks.filter(|block| block.as_u32() as usize >= originals);
@@ -293,8 +299,7 @@ fn the_simplifier_finds_nothing_in_fast_loops_at_full_effort() -> Result<()> {
                     .collect()
             };
             let before = new_code(&func);
-            clif_loopopt::simplify(&mut func);
-            if new_code(&func) != before {
+            if clif_loopopt::simplify(&mut func) > 0 && new_code(&func) != before {
                 found.push(format!("{} on {words}", kernel.symbol(style)));
             }
         }

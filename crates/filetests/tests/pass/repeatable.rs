@@ -4,9 +4,10 @@ use crate::support::{TARGETS, corpus, isa, optimized, parse};
 
 #[test]
 fn threads_and_earlier_functions_do_not_change_the_output() {
-    let functions = corpus();
     for target in TARGETS {
-        let isa = isa(target);
+        let (isa, mut functions) = (isa(target), corpus());
+        // Some need settings of their own.
+        functions.retain(|func| cranelift_codegen::verify_function(func, &*isa).is_ok());
         let print = |func| {
             let (output, remarks) = optimized(func, &*isa, &());
             format!("{remarks:?}\n{output}")

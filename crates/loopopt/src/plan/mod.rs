@@ -238,7 +238,7 @@ fn sequence(cx: &mut Context, root: Loop, first: Options) -> Result<Vec<Version>
             .filter(|next| reenters || !next.reenters)
     };
     let second = options.splits.second();
-    if second.is_some() || stops {
+    if second.is_some() || stops && cx.config.allows(Transform::Version) {
         let has_gap = options.splits.has_gap || stops;
         let options = Options {
             resumed: true,

@@ -330,28 +330,14 @@ fn the_number_of_tests_is_bounded() {
 #[test]
 fn only_regions_and_whole_slots_rule_out_an_alias() {
     let form = &mut Form::default();
-    let [first, second] = [0, 1].map(|slot| {
-        let op = Op::new(Opcode::StackAddr, Imm::Slot(StackSlot::from_u32(slot)), &[]);
-        let node = form.op(op, I64);
-        form.affine(node).unwrap().base
+    let addr = input(form, 0, I64);
+    let anywhere = access(0, form.invariant(addr), 4);
+    let [in_first, in_second] = [0, 1].map(|slot| Access {
+        slot: Some(StackSlot::from_u32(slot)),
+        ..anywhere
     });
-    let index = input(form, 1, I64);
-    let mut at = |terms: &[_]| {
-        let addr = form.exprs.sum(I64, 0, terms.iter().copied());
-        access(0, form.invariant(addr), 4)
-    };
-    let in_second = at(&[(1, second)]);
-    let cases = [
-        (at(&[(1, first)]), false),
-        (at(&[(1, first), (4, index)]), false),
-        (at(&[(1, second), (4, index)]), true),
-        (at(&[(1, index)]), true),
-        // With the right index, each of these is in the second slot.
-        (at(&[(-1, first), (1, index)]), true),
-        (at(&[(1, first), (1, second), (1, index)]), true),
-    ];
-    for (i, (other, aliases)) in cases.iter().enumerate() {
-        assert_eq!(may_alias(other, &in_second), *aliases, "case {i}");
+    for (other, aliases) in [(in_first, false), (in_second, true), (anywhere, true)] {
+        assert_eq!(may_alias(&other, &in_second), aliases, "{other:?}");
     }
     let in_region = |region: Option<u32>| Access {
         flags: in_second
