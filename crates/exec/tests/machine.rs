@@ -201,11 +201,15 @@ fn an_endless_loop_times_out() {
         }";
     let job = job(text, [1, 0, 1].map(|x| call(&[I8(x)])).to_vec());
     for mut machine in machines() {
-        machine.set_time_limit(Duration::from_millis(50));
-        assert_eq!(
-            ends(machine.run(&job)),
-            [End::TimedOut, End::Returned(vec![]), End::TimedOut]
-        );
+        // On a busy machine, even the call that returns at once may be charged more than a short limit.
+        let mut limits = [10, 100, 1000, 10_000].into_iter();
+        let middle = limits.find_map(|millis| {
+            machine.set_time_limit(Duration::from_millis(millis));
+            let [first, middle, last] = ends(machine.run(&job)).try_into().unwrap();
+            assert_eq!([first, last], [End::TimedOut, End::TimedOut]);
+            (middle != End::TimedOut).then_some(middle)
+        });
+        assert_eq!(middle, Some(End::Returned(vec![])));
     }
 }
 

@@ -121,7 +121,7 @@ fn check_compares_how_a_call_ends() {
         ; param: v1 = 100..200";
     let ran = run(&["check", "-"], text);
     assert_rejected(&ran, "300 discarded for a `never-faults` access");
-    let ran = run(&["check", "-"], &beyond_the_model(text));
+    let ran = run(&["check", "-", UNHURRIED], &beyond_the_model(text));
     assert_eq!(ran.code, Some(1));
     let expected = "it gives 0, where the original gives trap heap_oob\n  v0 = 0\n  v1 = 1";
     assert!(ran.out.contains(expected), "{}", ran.out);
@@ -360,7 +360,7 @@ fn check_discards_the_inputs_that_misuse_a_stack_slot() {
         assert_eq!(check("65..100000000", "1..=64"), [0, 40]);
         assert_eq!(check("64", "65..200"), [0, 40]);
         assert_eq!(check("8", "9..=64"), [0, 40]);
-        assert!(succeed(&["check", "-"], text).contains(" agrees"));
+        assert!(succeed(&["check", "-", UNHURRIED], text).contains(" agrees"));
     }
 }
 

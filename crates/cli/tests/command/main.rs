@@ -93,7 +93,7 @@ block0(v0: i32):
 
 #[test]
 fn line_endings_tabs_and_a_byte_order_mark_change_nothing() {
-    let input = format!("test run\ntarget x86_64\n{SUM}; print: %sum(4)\n");
+    let input = format!("test run\ntarget x86_64\n{SUM}; param: v0 = 0..50\n; print: %sum(4)\n");
     for subcommand in ["opt", "analyze", "run", "compile", "check"] {
         let expected = succeed(&[subcommand, "-"], &input);
         for variant in [

@@ -20,7 +20,8 @@ fn unread() -> Stdio {
 #[test]
 fn output_that_cannot_be_written_is_an_error() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, format!("test run\n{SUM}; print: %sum(4)")).unwrap();
+    let text = format!("test run\n{SUM}; param: v0 = 0..50\n; print: %sum(4)");
+    std::fs::write(&file, text).unwrap();
     for subcommand in [
         "opt", "analyze", "compile", "run", "check", "test", "--help",
     ] {
