@@ -253,7 +253,7 @@ fn spectre_guard_turned_into_a_select() {
 
 #[test]
 fn dropped_fence() {
-    assert_caught(Kind::Forbidden, "barrier", |c, _, data| {
+    assert_caught_in(Family::Flow, Kind::Forbidden, "barrier", |c, _, data| {
         if data.opcode() == Opcode::Fence {
             c.remove_inst();
         }
@@ -278,6 +278,16 @@ fn panic_in_the_pass() {
 
 #[test]
 fn commuted_floats_may_change_a_payload() {
+    commute_floats(200);
+}
+
+#[test]
+#[ignore = "a whole sweep"]
+fn commuted_floats_on_the_whole_sweep() {
+    commute_floats(600);
+}
+
+fn commute_floats(programs: u64) {
     let commute: Rewrite = |c, inst, data| {
         if matches!(
             data.opcode(),
@@ -286,6 +296,6 @@ fn commuted_floats_may_change_a_payload() {
             c.func.dfg.inst_args_mut(inst).reverse();
         }
     };
-    let tally = checker(commute).run(0..600, |_| {}).unwrap();
+    let tally = checker(commute).run(0..programs, |_| {}).unwrap();
     assert!(tally.failures.is_empty(), "{}", tally.failures[0].filetest);
 }

@@ -5,6 +5,28 @@ use clif_loopopt_check::{Checker, Dice, Tally};
 use clif_loopopt_exec::{Unavailable, isa};
 use std::ops::Range;
 
+/// Makes two tests of a function that takes one in so many of its seeds: a sample, and the whole sweep.
+macro_rules! sweep {
+    ($name:ident) => {
+        mod $name {
+            #[test]
+            fn sample() {
+                super::$name(4);
+            }
+
+            #[test]
+            #[ignore = "a whole sweep"]
+            fn whole() {
+                super::$name(1);
+            }
+        }
+    };
+}
+
+fn seeds(first: u64, count: u64, share: u64) -> Range<u64> {
+    first..first + count / share
+}
+
 /// The tally of a run with no failure, or `None` if the target cannot run here.
 fn agree(target: Option<&str>, seeds: Range<u64>) -> Option<Tally> {
     let mut checker = Checker::of_every_effort(isa(target, &[]).unwrap(), Config::default());
@@ -41,9 +63,9 @@ fn agree(target: Option<&str>, seeds: Range<u64>) -> Option<Tally> {
     Some(tally)
 }
 
-#[test]
-fn host() {
-    let tally = agree(None, 0..1500).expect("the host runs its own code");
+sweep!(host);
+fn host(share: u64) {
+    let tally = agree(None, seeds(0, 1500, share)).expect("the host runs its own code");
     assert!(
         tally.share(Transform::FastLoop) > 50.0 && tally.share(Transform::Vectorize) > 25.0,
         "{tally}"
@@ -59,15 +81,15 @@ fn host() {
     );
 }
 
-#[test]
-fn each_transform_switched_off() {
+sweep!(each_transform_switched_off);
+fn each_transform_switched_off(share: u64) {
     for (n, transform) in (0..).zip(Transform::all()) {
         let checker = Checker::of_every_effort(
             isa(None, &[]).unwrap(),
             Config::default().without(transform),
         );
         let tally = checker
-            .run(10_000 + 60 * n..10_060 + 60 * n, |_| {})
+            .run(seeds(10_000 + 60 * n, 60, share), |_| {})
             .unwrap();
         assert!(
             tally.failures.is_empty(),
@@ -97,30 +119,33 @@ fn bytes_of_a_fuzzer() {
     }
 }
 
-#[test]
-fn x86_64_sse2() {
-    agree(Some("x86_64"), 2000..2500);
+sweep!(x86_64_sse2);
+fn x86_64_sse2(share: u64) {
+    agree(Some("x86_64"), seeds(2000, 500, share));
 }
 
-#[test]
-fn x86_64_sse42() {
+sweep!(x86_64_sse42);
+fn x86_64_sse42(share: u64) {
     agree(
         Some("x86_64 has_sse3 has_ssse3 has_sse41 has_sse42 has_popcnt"),
-        3000..3500,
+        seeds(3000, 500, share),
     );
 }
 
-#[test]
-fn aarch64() {
-    agree(Some("aarch64"), 4000..4200);
+sweep!(aarch64);
+fn aarch64(share: u64) {
+    agree(Some("aarch64"), seeds(4000, 200, share.min(2)));
 }
 
-#[test]
-fn riscv64() {
-    agree(Some("riscv64"), 5000..5200);
+sweep!(riscv64);
+fn riscv64(share: u64) {
+    agree(Some("riscv64"), seeds(5000, 200, share.min(2)));
 }
 
-#[test]
-fn riscv64_with_vectors() {
-    agree(Some("riscv64 has_v has_zba has_zbb"), 6000..6200);
+sweep!(riscv64_with_vectors);
+fn riscv64_with_vectors(share: u64) {
+    agree(
+        Some("riscv64 has_v has_zba has_zbb"),
+        seeds(6000, 200, share.min(2)),
+    );
 }

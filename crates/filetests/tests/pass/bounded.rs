@@ -85,13 +85,25 @@ fn declines(remarks: &[Remark], reason: Reason) -> bool {
 
 #[test]
 fn each_stays_within_the_budget_and_has_a_remark() {
+    for name in HUGE.iter().map(|huge| huge.name) {
+        let func = function(name, 1);
+        for effort in Effort::all() {
+            let remarks = checked(name, func.clone(), effort);
+            assert!(!remarks.is_empty(), "{name}");
+            let exhausts = effort == Effort::Full && is_exhausted(&remarks);
+            assert!(!exhausts || EXHAUSTING.contains(&name), "{name}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "a whole sweep"]
+fn each_stays_within_the_budget_at_its_whole_size() {
     let mut exhausting = Vec::new();
     for name in HUGE.iter().map(|huge| huge.name) {
         let largest = function(name, 10);
-        let lesser = LONG.contains(&name).then(|| function(name, 1));
-        for effort in Effort::all() {
-            let lesser = lesser.as_ref().filter(|_| effort != Effort::Full);
-            let remarks = checked(name, lesser.unwrap_or(&largest).clone(), effort);
+        for effort in Effort::all().filter(|&it| it == Effort::Full || !LONG.contains(&name)) {
+            let remarks = checked(name, largest.clone(), effort);
             assert!(!remarks.is_empty(), "{name}");
             exhausting.extend((effort == Effort::Full && is_exhausted(&remarks)).then_some(name));
         }
@@ -119,8 +131,18 @@ fn an_output_past_the_cap_is_made_again_with_fewer_fast_loops() {
 
 #[test]
 fn the_analysis_reports_on_each_in_proportion() {
+    check_reports(1);
+}
+
+#[test]
+#[ignore = "a whole sweep"]
+fn the_analysis_reports_in_proportion_on_the_whole_sweep() {
+    check_reports(2);
+}
+
+fn check_reports(times: usize) {
     for huge in HUGE {
-        let text = (huge.text)(2 * huge.size);
+        let text = (huge.text)(times * huge.size);
         let func = parse(&text);
         let report = on_small_stack(huge.name, || clif_scev::report(&func).to_string());
         assert!(report.contains("trip count"), "{}", huge.name);

@@ -37,7 +37,11 @@ fn counted(body: &str, inputs: Vec<Vec<i64>>) -> Sweep {
              return v30
          }}"
     );
-    Sweep { text, inputs }
+    Sweep {
+        text,
+        inputs,
+        memory: MEMORY,
+    }
 }
 
 /// Defines `v{name}` as `v0 + start + stride * v10`.
@@ -190,7 +194,11 @@ fn steps_and_limits_at_the_ends_of_the_type() {
                     let finite = ranges.filter(|it| ends(bits, cc, it[0], step, it[1]));
                     inputs.extend(finite.map(|it| vec![it[0], it[1], step]));
                 }
-                sweeps.push(Sweep { text, inputs });
+                sweeps.push(Sweep {
+                    text,
+                    inputs,
+                    memory: 1024,
+                });
             }
         }
     }

@@ -16,8 +16,9 @@ fn compile(func: &Function, isa: &dyn TargetIsa) -> anyhow::Result<()> {
     clif_loopopt_exec::compile(&mut Context::for_function(func.clone()), isa)
 }
 
-/// Whether each `run` line of `text` holds in the interpreter, as `clif-util` would call it.
-fn interpret(text: &str) -> Vec<anyhow::Result<()>> {
+/// Whether each `run` line of `text` whose number is `wanted` holds in the interpreter, as `clif-util`
+/// would call it.
+fn interpret(text: &str, wanted: impl Fn(usize) -> bool) -> Vec<anyhow::Result<()>> {
     let parsed = cranelift_reader::parse_test(text, Default::default()).unwrap();
     let mut store = FunctionStore::default();
     for (func, _) in &parsed.functions {
@@ -34,6 +35,10 @@ fn interpret(text: &str) -> Vec<anyhow::Result<()>> {
         };
         let comments = details.comments.iter().map(|comment| comment.text);
         for text in comments.filter(|text| text.starts_with("; run:")) {
+            if !wanted(verdicts.len()) {
+                verdicts.push(Ok(()));
+                continue;
+            }
             let command = cranelift_reader::parse_run_command(text, &func.signature);
             let verdict = catch_panic(|| command.unwrap().unwrap().run(call).map_err(Error::msg));
             verdicts.push(verdict.flatten().context(text.to_owned()));
@@ -48,16 +53,21 @@ fn interpret(text: &str) -> Vec<anyhow::Result<()>> {
 fn a_rewritten_interpreter_test_runs_in_the_interpreter_and_still_compiles() {
     let mut calls = 0;
     for (path, text) in filetests().filter(|(_, text)| text.contains("; run:")) {
-        let (has_line, before) = (text.contains("test interpret"), interpret(&text));
+        let (has_line, lines) = (
+            text.contains("test interpret"),
+            interpret(&text, |_| false).len(),
+        );
         let file = File::parse("input", &format!("test interpret\n{text}")).unwrap();
         for &target in &TARGETS[..if has_line { TARGETS.len() } else { 1 }] {
             let title = format!("{} for {target}", path.display());
             let isa = file.isa(Some(target), &[]).unwrap();
             let functions = Pass::default().run(&file, &*isa).unwrap();
             let output = file.rewritten(&functions, &*isa).unwrap();
-            let after = interpret(&output);
-            assert_eq!(before.len(), after.len(), "{title}");
-            for (_, after) in (before.iter().zip(after)).filter(|it| has_line || it.0.is_ok()) {
+            let after = interpret(&output, |_| true);
+            assert_eq!(lines, after.len(), "{title}");
+            // The original is slow to interpret, and matters only as an excuse.
+            let before = interpret(&text, |line| !has_line && after[line].is_err());
+            for (_, after) in (before.iter().zip(after)).filter(|it| it.0.is_ok()) {
                 after.unwrap_or_else(|error| panic!("{title}: {error:#}"));
                 calls += 1;
             }

@@ -62,13 +62,15 @@ pub fn applied(remarks: &[Remark]) -> Transforms {
     each.flatten().collect()
 }
 
-/// The size of the memory in [`agree`]. It is whole pages everywhere, so the next byte faults.
+/// The largest memory of a [`Sweep`]. It is whole pages everywhere, so the next byte faults.
 pub const MEMORY: i64 = 65536;
 
 /// A function whose first argument is the address of the memory, and values for the others.
 pub struct Sweep {
     pub text: String,
     pub inputs: Vec<Vec<i64>>,
+    /// The size of the memory, which is copied several times for each call.
+    pub memory: i64,
 }
 
 /// Asserts that each call ends alike, with the same memory, with and without the pass, and that
@@ -98,7 +100,8 @@ pub fn agree(sweeps: &[Sweep], expected: Transform) {
                 let (output, remarks) = optimized(&func, machine.isa(), &());
                 fired |= applied(&remarks).contains(expected);
                 let inputs = sweep.inputs.iter().step_by(stride);
-                jobs.push(side_by_side(&machine, [func, output], inputs, &noise));
+                let memory = &noise[..sweep.memory as usize];
+                jobs.push(side_by_side(&machine, [func, output], inputs, memory));
             }
             for (job, outcomes) in jobs.iter().zip(machine.run_batch(&jobs).unwrap()) {
                 for (calls, pair) in job.calls.chunks(2).zip(outcomes.unwrap().chunks(2)) {

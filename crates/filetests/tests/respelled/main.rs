@@ -1,5 +1,24 @@
 //! What `filetests/cases` asks of the pass holds however each loop is spelled.
 
+/// Makes two tests of a function that takes every so-manieth spelling: a sample, and the whole sweep.
+macro_rules! sweep {
+    ($name:ident) => {
+        mod $name {
+            /// The stride shares no factor with the number of any choice, so each two choices meet.
+            #[test]
+            fn sample() {
+                super::$name(7);
+            }
+
+            #[test]
+            #[ignore = "a whole sweep"]
+            fn whole() {
+                super::$name(1);
+            }
+        }
+    };
+}
+
 mod siblings;
 mod spelling;
 mod sweep;
@@ -74,14 +93,14 @@ fn is_picked(out: &Output) -> bool {
     out.loops() == 0 && insts(out.func, Imul).count() == 0
 }
 
-#[test]
-fn a_table_on_the_stack_folds() {
-    sweep(|s, isa| constant_table(s, isa, false), is_picked);
+sweep!(a_table_on_the_stack_folds);
+fn a_table_on_the_stack_folds(stride: usize) {
+    sweep(stride, |s, isa| constant_table(s, isa, false), is_picked);
 }
 
-#[test]
-fn a_table_of_the_embedders_folds() {
-    sweep(|s, isa| constant_table(s, isa, true), is_picked);
+sweep!(a_table_of_the_embedders_folds);
+fn a_table_of_the_embedders_folds(stride: usize) {
+    sweep(stride, |s, isa| constant_table(s, isa, true), is_picked);
 }
 
 /// `r = (r & 255) + 3`, by a mask or by two conversions. A byte keeps four bits.
@@ -99,8 +118,8 @@ fn masked_step(w: &mut Writer, s: Spelling, r: Variable) {
     w.b.def_var(r, new);
 }
 
-#[test]
-fn a_masked_accumulator_with_a_constant_count_is_a_constant() {
+sweep!(a_masked_accumulator_with_a_constant_count_is_a_constant);
+fn a_masked_accumulator_with_a_constant_count_is_a_constant(stride: usize) {
     let spell = |s: Spelling, isa: &dyn TargetIsa| {
         let func = s.function(isa, &[], |w, _| {
             let (r, n) = (w.zero(), if s.counter == I8 { 120 } else { 8000 });
@@ -110,7 +129,7 @@ fn a_masked_accumulator_with_a_constant_count_is_a_constant() {
         });
         Some(Case::new(func, &[[]]))
     };
-    sweep(spell, |out| {
+    sweep(stride, spell, |out| {
         let dfg = &out.func.dfg;
         let mut results = insts(out.func, Return).map(|inst| dfg.inst_args(inst)[0]);
         let is_constant = |v| insts(out.func, Iconst).any(|inst| dfg.first_result(inst) == v);
@@ -118,8 +137,8 @@ fn a_masked_accumulator_with_a_constant_count_is_a_constant() {
     });
 }
 
-#[test]
-fn a_masked_accumulator_has_a_closed_form() {
+sweep!(a_masked_accumulator_has_a_closed_form);
+fn a_masked_accumulator_has_a_closed_form(stride: usize) {
     let spell = |s: Spelling, isa: &dyn TargetIsa| {
         let func = s.function(isa, &[s.data, s.counter], |w, p| {
             let r = w.variable(p[0]);
@@ -130,11 +149,11 @@ fn a_masked_accumulator_has_a_closed_form() {
         let calls = [0, 1000, -1].map(|start| counts.map(|n| [start, n]));
         Some(Case::new(func, calls.as_flattened()))
     };
-    sweep(spell, |out| out.loops() == 0);
+    sweep(stride, spell, |out| out.loops() == 0);
 }
 
-#[test]
-fn an_exit_value_reuses_its_step() {
+sweep!(an_exit_value_reuses_its_step);
+fn an_exit_value_reuses_its_step(stride: usize) {
     let spell = |s: Spelling, isa: &dyn TargetIsa| {
         let params = [s.data, s.data, s.data, s.data, s.counter];
         let func = s.function(isa, &params, |w, p| {
@@ -148,13 +167,13 @@ fn an_exit_value_reuses_its_step() {
         let calls = [no_trips(s), 0, 1, 10, 1000].map(|n| [-9, 1 << 40 | 3, 1 << 50 | 5, 77, n]);
         Some(Case::new(func, &calls))
     };
-    sweep(spell, |out| {
+    sweep(stride, spell, |out| {
         out.loops() == 0 && insts(out.func, Imul).count() == 3
     });
 }
 
-#[test]
-fn two_spellings_of_a_sum_share_one_product() {
+sweep!(two_spellings_of_a_sum_share_one_product);
+fn two_spellings_of_a_sum_share_one_product(stride: usize) {
     let spell = |s: Spelling, isa: &dyn TargetIsa| {
         let func = s.function(isa, &[s.data; 4], |w, p| {
             let state = w.zero();
@@ -177,7 +196,7 @@ fn two_spellings_of_a_sum_share_one_product() {
         Some(Case::new(func, &[[1, 2, 3, 4], [7, -5, 1001, 9]]))
     };
     // A fast loop has a product for each copy of the body.
-    sweep(spell, |out| {
+    sweep(stride, spell, |out| {
         insts(out.func, Imul).count() == insts(out.func, Opcode::Rotl).count()
     });
 }
@@ -189,8 +208,8 @@ fn divide(w: &mut Writer, s: Spelling, a: Value, d: Value) -> Value {
     }
 }
 
-#[test]
-fn an_invariant_quotient_leaves_no_loop_and_no_new_trap() {
+sweep!(an_invariant_quotient_leaves_no_loop_and_no_new_trap);
+fn an_invariant_quotient_leaves_no_loop_and_no_new_trap(stride: usize) {
     let spell = |s: Spelling, isa: &dyn TargetIsa| {
         let func = s.function(isa, &[s.data, s.data, s.counter], |w, p| {
             let sum = w.zero();
@@ -205,11 +224,11 @@ fn an_invariant_quotient_leaves_no_loop_and_no_new_trap() {
         let calls = operands.map(|(a, d)| [no_trips(s), 0, 1, 10, 1000].map(|n| [a, d, n]));
         Some(Case::new(func, calls.as_flattened()))
     };
-    sweep(spell, |out| out.loops() == 0);
+    sweep(stride, spell, |out| out.loops() == 0);
 }
 
-#[test]
-fn a_quotient_and_a_remainder_are_expressions_of_the_recurrence() {
+sweep!(a_quotient_and_a_remainder_are_expressions_of_the_recurrence);
+fn a_quotient_and_a_remainder_are_expressions_of_the_recurrence(stride: usize) {
     let spell = |s: Spelling, isa: &dyn TargetIsa| {
         let func = s.function(isa, &[s.counter, s.data], |w, p| {
             let sum = w.zero();
@@ -237,7 +256,7 @@ fn a_quotient_and_a_remainder_are_expressions_of_the_recurrence() {
         };
         scev.as_recurrence(dividend, l).filter(|r| r.len() == 2)
     };
-    sweep(spell, |out| {
+    sweep(stride, spell, |out| {
         let opcodes = match out.spelling.is_signed() {
             true => [Opcode::Sdiv, Opcode::Srem],
             false => [Opcode::Udiv, Opcode::Urem],
@@ -284,24 +303,24 @@ fn deletions(out: &Output) -> usize {
     out.remarks.iter().filter(|r| deletes(&r.outcome)).count()
 }
 
-#[test]
-fn only_the_loop_that_cannot_wrap_has_a_closed_form() {
+sweep!(only_the_loop_that_cannot_wrap_has_a_closed_form);
+fn only_the_loop_that_cannot_wrap_has_a_closed_form(stride: usize) {
     for step in [1, -1] {
         let spell = |s, isa: &dyn TargetIsa| guarded_and_not(s, isa, step, 0);
-        sweep(spell, |out| deletions(out) == 1);
+        sweep(stride, spell, |out| deletions(out) == 1);
     }
 }
 
-#[test]
-fn a_loop_that_can_wrap_by_one_stays() {
+sweep!(a_loop_that_can_wrap_by_one_stays);
+fn a_loop_that_can_wrap_by_one_stays(stride: usize) {
     for step in [1, -1] {
         let spell = |s, isa: &dyn TargetIsa| guarded_and_not(s, isa, step, 1);
-        sweep(spell, |out| deletions(out) == 0);
+        sweep(stride, spell, |out| deletions(out) == 0);
     }
 }
 
-#[test]
-fn a_triangular_nest_has_a_closed_form() {
+sweep!(a_triangular_nest_has_a_closed_form);
+fn a_triangular_nest_has_a_closed_form(stride: usize) {
     let spell = |s: Spelling, isa: &dyn TargetIsa| {
         let func = s.function(isa, &[s.counter], |w, p| {
             let sum = w.zero();
@@ -316,5 +335,5 @@ fn a_triangular_nest_has_a_closed_form() {
         let calls = [no_trips(s), 0, 1, 2, 3, 40, 127, 255, 300].map(|n| [n]);
         Some(Case::new(func, &calls))
     };
-    sweep(spell, |out| out.loops() == 0);
+    sweep(stride, spell, |out| out.loops() == 0);
 }

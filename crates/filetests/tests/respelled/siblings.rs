@@ -110,27 +110,30 @@ fn spares_short_loops(out: &Output) -> bool {
     })
 }
 
-#[test]
-fn unchecked_siblings_compute_their_count_once() {
+sweep!(unchecked_siblings_compute_their_count_once);
+fn unchecked_siblings_compute_their_count_once(stride: usize) {
     sweep(
+        stride,
         |s, isa| siblings(s, isa, false, Place::Alone),
         computes_bounds_once,
     );
 }
 
-#[test]
-fn checked_siblings_compute_each_bound_once() {
+sweep!(checked_siblings_compute_each_bound_once);
+fn checked_siblings_compute_each_bound_once(stride: usize) {
     sweep(
+        stride,
         |s, isa| siblings(s, isa, true, Place::Alone),
         |out| computes_bounds_once(out) && spares_short_loops(out),
     );
 }
 
-#[test]
-fn siblings_inside_a_loop_share_their_bounds() {
+sweep!(siblings_inside_a_loop_share_their_bounds);
+fn siblings_inside_a_loop_share_their_bounds(stride: usize) {
     for place in [Place::Repeated, Place::Moving] {
         let minima = |out: &Output| insts(&after_egraph(out.func), Opcode::Smin).count();
         sweep(
+            stride,
             |s, isa| siblings(s, isa, true, place),
             |out| insts(out.func, Opcode::Vconst).count() >= SIBLINGS && minima(out) < SIBLINGS,
         );

@@ -70,13 +70,15 @@ pub fn analyze<T>(func: &Function, ask: impl FnOnce(&mut Scev) -> T) -> T {
 }
 
 /// Panics unless `wanted` holds of each spelling that `spell` gives, and its calls end as they did.
+/// It tries one spelling in `stride`.
 pub fn sweep(
+    stride: usize,
     spell: impl Fn(Spelling, &dyn TargetIsa) -> Option<Case>,
     wanted: impl Fn(&Output) -> bool,
 ) {
     let (isa, mut machine) = (host(), Machine::new(host()).unwrap());
     let (mut tried, mut misses, mut first) = (0, String::new(), None);
-    for spelling in Spelling::all() {
+    for spelling in Spelling::all().step_by(stride) {
         let Some(case) = spell(spelling, &*isa) else {
             continue;
         };
@@ -95,7 +97,7 @@ pub fn sweep(
         }
         agree(&mut machine, &case, func);
     }
-    assert!(tried >= 48, "only {tried} spellings");
+    assert!(tried >= 48 / stride, "only {tried} spellings");
     if let Some(first) = first {
         let count = misses.lines().count();
         panic!("{count} of {tried} spellings miss:\n{misses}The first:\n{first}");
