@@ -1,5 +1,6 @@
 //! Generates the counting of a loop: its counters, its test and where that stands.
 
+use super::nest::Inner;
 use super::{Generator, INTEGERS, Level};
 use crate::ast::{Expr, Loop, Op, Role, Stmt, Tested, Var};
 use cranelift_codegen::ir::Opcode::*;
@@ -39,7 +40,17 @@ impl<'a> Generator<'a> {
         };
         let next = index.set(index.get().plus(1));
         let walker = level.walkers.and_then(|walkers| walkers.first().copied());
-        let counted = match (self.dice.below(20), walker) {
+        let style = self.dice.below(20);
+        let is_unrolled = self.inner == Inner::Unrolled || (15..18).contains(&style);
+        let counted = match (style, walker) {
+            _ if is_unrolled && !has_loop(&body) && !self.levels.is_empty() => {
+                let unrolled = self.unrolled_by_llvm(index, trips, body);
+                if matches!(unrolled.last(), Some(Stmt::Graph(_))) && start.op == Op::Const(0) {
+                    // Its table has a way out for a count of 0.
+                    return self.leaving(index, [out, unrolled].concat());
+                }
+                unrolled
+            }
             (0..3, _) => {
                 let left = self.var(end.ty);
                 let step = vec![next, left.set(left.get().plus(-1))];
@@ -55,14 +66,6 @@ impl<'a> Generator<'a> {
                 ]
             }
             (3..5, _) if !has_loop(&body) => self.unrolled(index, trips, end, body),
-            (15..18, _) if !has_loop(&body) && !self.levels.is_empty() => {
-                let unrolled = self.unrolled_by_llvm(index, trips, body);
-                if matches!(unrolled.last(), Some(Stmt::Graph(_))) && start.op == Op::Const(0) {
-                    // Its table has a way out for a count of 0.
-                    return self.leaving(index, [out, unrolled].concat());
-                }
-                unrolled
-            }
             (5..7, _) => {
                 let more = self.either_way(index.get(), IntCC::NotEqual, end);
                 vec![self.tested(&[Tested::Top, Tested::Bottom], more, body, vec![next])]

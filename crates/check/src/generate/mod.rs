@@ -6,6 +6,7 @@ mod flags;
 mod flow;
 mod hazard;
 mod idiom;
+mod invariant;
 mod movable;
 mod nest;
 mod pointers;
@@ -14,6 +15,7 @@ mod recurrence;
 mod spelling;
 mod statement;
 mod switch;
+mod tuning;
 mod unrolled;
 mod value;
 mod volatile;
@@ -52,6 +54,7 @@ struct Generator<'a> {
     habits: access::Habits,
     /// The nest walks down columns: neighbours in memory belong to the loop around the innermost.
     by_column: bool,
+    inner: nest::Inner,
 }
 
 /// A loop whose body is being generated.
@@ -89,6 +92,8 @@ pub enum Family {
     Hazard,
     /// Loops whose memory flags are true only as they stand.
     Flags,
+    /// Loops that the pass treats apart for the sake of speed.
+    Tuning,
 }
 
 /// A random program.
@@ -119,22 +124,24 @@ pub fn generate(dice: &mut Dice, family: Family) -> Program {
         metering: Vec::new(),
         habits: access::Habits::default(),
         by_column: false,
+        inner: nest::Inner::Any,
         dice,
     };
     let kind = match family {
-        Family::Mixed => g.dice.range(0, 124),
+        Family::Mixed => g.dice.range(0, 149),
         Family::Plain => 0,
         Family::Irregular => g.dice.range(38, 67),
         Family::Arithmetic => 68,
         Family::Flow => 77,
         Family::Nest => 80,
-        Family::Hazard => 100,
-        Family::Flags => 110,
+        Family::Hazard => 112,
+        Family::Flags => 122,
+        Family::Tuning => 139,
     };
     g.wildness = match kind {
         0..38 => g.dice.pick(&[0, 0, 0, 4]),
         38..80 => g.dice.pick(&[5, 15, 35]),
-        80..100 => g.dice.pick(&[0, 0, 5, 20]),
+        80..112 => g.dice.pick(&[0, 0, 5, 20]),
         _ => 0,
     };
     g.choose_memory();
@@ -148,9 +155,10 @@ pub fn generate(dice: &mut Dice, family: Family) -> Program {
         64..68 => g.tiny_loop(),
         68..77 => g.arithmetic_loop(),
         77..80 => g.tangle(),
-        80..100 => g.nest(),
-        100..110 => g.hazard(),
-        _ => g.fragile_flags(),
+        80..112 => g.nest(),
+        112..122 => g.hazard(),
+        122..139 => g.fragile_flags(),
+        _ => g.tuned_loop(),
     };
     g.program.body = [g.prologue, body].concat();
     g.program
@@ -310,6 +318,7 @@ mod tests {
             (Family::Flow, 0..5000),
             (Family::Hazard, 0..2000),
             (Family::Flags, 0..3000),
+            (Family::Tuning, 0..1000),
         ] {
             for seed in seeds {
                 let func = lower(&generate(&mut Dice::from_seed(seed), family), &*isa)

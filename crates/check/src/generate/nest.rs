@@ -3,12 +3,32 @@
 use super::Generator;
 use super::control::Body;
 use super::statement::ring;
-use crate::ast::{Expr, Role, Stmt};
+use crate::ast::{Expr, Op, Role, Stmt};
 use cranelift_codegen::ir::Opcode::*;
+use cranelift_codegen::ir::Type;
+
+/// The most iterations of a short loop: one more than the pass unrolls inside a nest.
+const SHORT: u64 = 17;
+
+/// What the inner loops of a program are like.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Inner {
+    Any,
+    /// Their counts are small constants, or follow the index of such a loop.
+    Short,
+    /// LLVM has unrolled the innermost.
+    Unrolled,
+}
 
 impl<'a> Generator<'a> {
     pub(super) fn nest(&mut self) -> Vec<Stmt> {
-        let deep = self.dice.percent(30);
+        self.inner = match self.dice.below(10) {
+            0 | 1 => Inner::Short,
+            2 | 3 => Inner::Unrolled,
+            _ => Inner::Any,
+        };
+        let is_short = self.inner == Inner::Short;
+        let deep = self.dice.percent(if is_short { 50 } else { 30 });
         self.by_column = self.dice.percent(35);
         // The most iterations of the two innermost loops. Columns have to fill several vectors.
         let (outer, most) = match (self.by_column, deep) {
@@ -17,15 +37,19 @@ impl<'a> Generator<'a> {
             (false, true) => (10, 10),
             (false, false) => (24, 24),
         };
-        let kind = self.dice.below(12);
+        let kind = self.dice.below(14);
         let plane = &mut |g: &mut Self| match kind {
             0..4 => g.inner_sum(most),
             4..7 => g.inner_loop(most, &mut Generator::multiply_add),
             7..9 => g.inner_loop(most, &mut Generator::neighbours),
             9 => g.inner_loop(most, &mut |g| g.some(2, Generator::lanewise)),
-            _ => g.imperfect(most),
+            10 | 11 => g.imperfect(most),
+            _ => g.invariants_in_nest(most),
         };
-        let count = self.count(if deep { 100 / outer } else { outer });
+        let count = match is_short && self.dice.percent(25) {
+            true => self.short_count(self.counter),
+            false => self.count(if deep { 100 / outer } else { outer }),
+        };
         if deep {
             self.counted_loop(count, &mut |g| g.inner_loop(outer, plane))
         } else if self.wild() {
@@ -39,6 +63,9 @@ impl<'a> Generator<'a> {
     pub(super) fn inner_loop(&mut self, most: i64, body: Body<'_, 'a>) -> Vec<Stmt> {
         if self.wild() && self.dice.flip() {
             return self.edge_loop(most, body);
+        }
+        if self.inner == Inner::Short && self.dice.percent(85) {
+            return self.short_loop(body);
         }
         if self.by_column && self.dice.percent(70) {
             let count = self.count(most);
@@ -60,6 +87,38 @@ impl<'a> Generator<'a> {
             }
         };
         self.range_loop(start, end, body)
+    }
+
+    fn short_count(&mut self, ty: Type) -> Expr {
+        let most = SHORT as i64;
+        let trips = self
+            .dice
+            .pick(&[1, 2, 2, 3, 3, 3, 4, 4, 5, 6, 8, most - 1, most]);
+        Expr::constant(ty, trips)
+    }
+
+    /// A loop of a few iterations. Inside another such loop, it is often triangular.
+    fn short_loop(&mut self, body: Body<'_, 'a>) -> Vec<Stmt> {
+        let (i, n) = (self.level().index.get(), self.level().count.clone());
+        let zero = Expr::constant(i.ty, 0);
+        let is_in_short = matches!(n.op, Op::Const(0..=SHORT));
+        let (start, end) = match self.dice.below(8) {
+            0 | 1 if is_in_short => (zero, i.plus(self.dice.range(0, 1))),
+            2 | 3 if is_in_short => (i.plus(self.dice.range(0, 1)), n),
+            4 if is_in_short => (zero, n.binary(Isub, i)),
+            _ => (zero, self.short_count(i.ty)),
+        };
+        self.range_loop(start, end, body)
+    }
+
+    /// Invariant loads that only some iterations reach, in the inner loop and ahead of it.
+    fn invariants_in_nest(&mut self, most: i64) -> Vec<Stmt> {
+        let ahead = match self.dice.percent(30) {
+            true => self.guarded_invariant(),
+            false => Vec::new(),
+        };
+        let inner = self.inner_loop(most, &mut Generator::guarded_invariant);
+        [ahead, inner].concat()
     }
 
     /// `array[row * pitch + column]`, where each is the index of some level.

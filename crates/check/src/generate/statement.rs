@@ -34,7 +34,7 @@ impl Generator<'_> {
     }
 
     pub(super) fn statement(&mut self) -> Vec<Stmt> {
-        match self.dice.below(34) {
+        match self.dice.below(37) {
             0..7 => self.lanewise(),
             7..11 => self.branch(),
             11..13 => self.search(),
@@ -59,6 +59,7 @@ impl Generator<'_> {
             28 => self.lookup(),
             29 => self.previous_value(),
             30..32 => self.switch(),
+            32..35 => self.guarded_invariant(),
             _ => self.division(),
         }
     }

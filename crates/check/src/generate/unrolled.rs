@@ -64,7 +64,11 @@ impl Generator<'_> {
         trips: Expr,
         body: Vec<Stmt>,
     ) -> Vec<Stmt> {
-        let copies = self.dice.pick(&[2, 2, 4, 4, 8]);
+        let has_table = index.ty == I32 && self.dice.percent(35);
+        let copies = match has_table {
+            true => 2,
+            false => self.dice.pick(&[2, 2, 4, 4, 4, 8]),
+        };
         let slip = self.dice.below(40);
         let off = |which| i64::from(slip == which);
         let (count, left) = (self.var(index.ty), self.var(index.ty));
@@ -101,7 +105,7 @@ impl Generator<'_> {
         };
         let is_uneven = count.get().with(Band, (copies - 1) >> off(3));
         let [is_long, is_uneven] = [is_long, is_uneven].map(|test| self.hoisted(hoists, test));
-        if copies == 2 && index.ty == I32 && self.dice.flip() {
+        if has_table {
             // One table stands for the tests for no iteration and for just one.
             let node = |body, edge, targets| Node {
                 body,
@@ -121,7 +125,7 @@ impl Generator<'_> {
             return out;
         }
         let mut parts = [Stmt::when(is_long, whole), Stmt::when(is_uneven, rest)];
-        if self.dice.percent(30) {
+        if self.dice.percent(40) {
             parts.reverse();
         }
         [out, parts.into()].concat()
