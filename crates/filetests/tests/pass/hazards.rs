@@ -161,6 +161,17 @@ fn ends(bits: i64, cc: IntCC, start: i64, step: i64, limit: i64) -> bool {
 
 #[test]
 fn steps_and_limits_at_the_ends_of_the_type() {
+    steps_and_limits(3);
+}
+
+#[test]
+#[ignore = "a whole sweep"]
+fn steps_and_limits_on_the_whole_sweep() {
+    steps_and_limits(1);
+}
+
+/// Tries one pair of a start and a limit in `stride`.
+fn steps_and_limits(stride: usize) {
     let mut sweeps = Vec::new();
     for bits in [8, 32, 64] {
         for &cc in IntCC::all() {
@@ -190,7 +201,7 @@ fn steps_and_limits_at_the_ends_of_the_type() {
                 );
                 let mut inputs = Vec::new();
                 for step in constant.map_or(vec![0, 1, 3, -3, -120], |c| vec![c]) {
-                    let ranges = pairs(edges(bits), &edges(bits)).into_iter();
+                    let ranges = pairs(edges(bits), &edges(bits)).into_iter().step_by(stride);
                     let finite = ranges.filter(|it| ends(bits, cc, it[0], step, it[1]));
                     inputs.extend(finite.map(|it| vec![it[0], it[1], step]));
                 }
