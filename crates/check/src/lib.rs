@@ -47,6 +47,7 @@ pub use generate::Family;
 pub use inputs::described::Sample;
 pub use interpreted::{Interpreted, Prediction, interpret};
 pub use params::Params;
+pub use predict::{Tested, check_analysis};
 pub use tally::Tally;
 
 use clif_loopopt::{Embedder, Remark};

@@ -64,7 +64,7 @@ impl Interpreter<'_> {
                     _ => {}
                 }
             }
-            if self.run.steps > self.limit {
+            if self.run.steps > self.limit || observer.has_seen_enough() {
                 return Err(Stop::OutOfSteps);
             }
             for step in body {

@@ -131,6 +131,10 @@ pub trait Observer {
     fn access(&mut self, _inst: Inst, _address: u64, _size: usize) {}
     /// If the run ends in [`Stop::Endless`], then what follows repeats for ever.
     fn cycle(&mut self) {}
+    /// Whether to end the run here, as if it were out of steps.
+    fn has_seen_enough(&self) -> bool {
+        false
+    }
 }
 
 impl Observer for () {}

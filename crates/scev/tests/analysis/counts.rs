@@ -1,15 +1,15 @@
 //! Each trip-count formula, against brute force at 8 bits and against execution at every width.
 
+use clif_loopopt_check::Tested;
 use clif_scev::{Count, NoCount, Scev};
 use cranelift_codegen::ir::Type;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I32};
 use fastrand::Rng;
 
-use crate::oracle::{self, Tested};
 use crate::reference::{Int, compare};
 use crate::support::{
-    COMPARISONS, EDGES, TYPES, analyze, arguments, compile, first_loop, interesting,
+    COMPARISONS, EDGES, TYPES, analyze, arguments, compile, first_loop, interesting, run_on,
 };
 
 /// The count of the only loop of a program, asked once and checked on many arguments.
@@ -311,8 +311,8 @@ fn polynomials() {
     }
 }
 
-#[test]
-fn sampled_at_every_width() {
+sweep!(sampled_at_every_width, 5);
+fn sampled_at_every_width(stride: usize) {
     let (mut rng, mut tested) = (Rng::with_seed(1), Tested::default());
     for (ty, name) in TYPES
         .into_iter()
@@ -328,15 +328,15 @@ fn sampled_at_every_width() {
                 format!("(if ({name} i n) (do (add i {step}) ({name} i n)))"),
                 format!("(loop (trap ({name} i n)) (add i {step}))"),
             ] {
-                let inputs = (0..30).map(|_| {
+                let inputs = (0..30 / stride).map(|_| {
                     let start = interesting(&mut rng, ty).bits();
                     vec![start, start.wrapping_add(rng.i64(-60..60)), rng.i64(-5..5)]
                 });
-                oracle::check_on(&compile(ty, &source).func, inputs, 150, &mut tested);
+                run_on(&compile(ty, &source).func, inputs, 150, &mut tested);
             }
         }
     }
-    assert!(tested.counts > 30_000, "{tested:?}");
+    assert!(tested.counts > 30_000 / stride, "{tested:?}");
 }
 
 pub fn count_of(ty: Type, source: &str) -> Result<String, NoCount> {

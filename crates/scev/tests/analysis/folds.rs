@@ -7,7 +7,7 @@ use cranelift_codegen::ir::{InstructionData, Opcode, Type};
 use fastrand::Rng;
 
 use crate::reference::{Int, execute};
-use crate::support::{COMPARISONS, EDGES, TYPES, interesting, v};
+use crate::support::{COMPARISONS, EDGES, TYPES, interesting, some_bytes, v};
 
 /// An expression over the unknowns `x` and `y` and the constants `C` and `D`.
 pub enum Tree {
@@ -174,9 +174,9 @@ fn check(
     true
 }
 
-/// At 8 bits, every value of the first two operands that `source` mentions, with the edge values
-/// of any others. Then samples at each width.
-fn check_rule(source: &str) {
+/// At 8 bits, every value of the first operand that `source` mentions and [`some_bytes`] for the
+/// second, with the edge values of any others. Then samples at each width.
+fn check_rule(stride: usize, source: &str) {
     let tree = Tree::parse(source);
     let mut exhaustive = 2;
     let [xs, cs, ys, ds] =
@@ -184,7 +184,7 @@ fn check_rule(source: &str) {
             |name| match source.split([' ', ')']).any(|word| word == name) {
                 true if exhaustive > 0 => {
                     exhaustive -= 1;
-                    (-128..128).collect()
+                    some_bytes(if exhaustive == 0 { stride } else { 1 }).collect()
                 }
                 true => EDGES.to_vec(),
                 false => vec![0],
@@ -222,18 +222,18 @@ pub const BINARY: [&str; 17] = [
     "ushr", "sshr", "band", "bor", "bxor",
 ];
 
-#[test]
-fn each_operation() {
+sweep!(each_operation, 7);
+fn each_operation(stride: usize) {
     for op in BINARY.into_iter().chain(COMPARISONS) {
         for args in ["x C", "C x", "x x", "(ushr x 3) C", "(ishl x 2) C"] {
-            check_rule(&format!("({op} {args})"));
+            check_rule(stride, &format!("({op} {args})"));
         }
         if !op.starts_with('b') {
-            check_rule(&format!("({op} x y)"));
+            check_rule(stride, &format!("({op} x y)"));
         }
     }
     for op in ["ineg", "bnot", "iabs", "clz", "ctz", "bmask"] {
-        check_rule(&format!("({op} x)"));
+        check_rule(stride, &format!("({op} x)"));
     }
 }
 
@@ -283,12 +283,12 @@ fn constants() {
     }
 }
 
-#[test]
-fn nested_operations() {
+sweep!(nested_operations, 7);
+fn nested_operations(stride: usize) {
     for op in [
         "smin", "smax", "umin", "umax", "udiv", "urem", "ishl", "ushr", "sshr", "band",
     ] {
-        check_rule(&format!("({op} ({op} x D) C)"));
+        check_rule(stride, &format!("({op} ({op} x D) C)"));
     }
     for source in [
         "(imul (iadd x C) (isub D x))",
@@ -311,12 +311,12 @@ fn nested_operations() {
         "(bxor (ule x y) (band (ireduce:i8 y) (ireduce:i8 1)))",
         "(bxor (slt x C) (ireduce:i8 1))",
     ] {
-        check_rule(source);
+        check_rule(stride, source);
     }
 }
 
-#[test]
-fn selects() {
+sweep!(selects, 7);
+fn selects(stride: usize) {
     for cc in COMPARISONS {
         for source in [
             format!("(select ({cc} x y) x y)"),
@@ -329,22 +329,22 @@ fn selects() {
             format!("({cc} (select (ult x 9) 200 3) C)"),
             format!("({cc} (iadd x C) x)"),
         ] {
-            check_rule(&source);
+            check_rule(stride, &source);
         }
     }
 }
 
-#[test]
-fn conversions() {
+sweep!(conversions, 7);
+fn conversions(stride: usize) {
     let wide = |e: &str| ["uextend", "sextend"].map(|extend| format!("({extend}:i16 {e})"));
     for (x, y) in wide("x")
         .into_iter()
         .flat_map(|x| wide("y").map(|y| (x.clone(), y)))
     {
-        check_rule(&format!("(ireduce:i8 (imul (iadd {x} {y}) {x}))"));
+        check_rule(stride, &format!("(ireduce:i8 (imul (iadd {x} {y}) {x}))"));
         for cc in COMPARISONS {
-            check_rule(&format!("({cc} {x} {y})"));
-            check_rule(&format!("({cc} {x} {})", y.replace('y', "C")));
+            check_rule(stride, &format!("({cc} {x} {y})"));
+            check_rule(stride, &format!("({cc} {x} {})", y.replace('y', "C")));
         }
     }
     for x in ["x", "(ushr x 1)", "(select (slt x y) -3 4)"]
@@ -358,13 +358,14 @@ fn conversions() {
             format!("(sshr (ishl {x} 8) 8)"),
             format!("(ushr (ishl {x} 8) 8)"),
         ] {
-            check_rule(&source);
+            check_rule(stride, &source);
         }
     }
     for op in ["band", "urem", "udiv"] {
-        check_rule(&format!(
-            "(ireduce:i8 ({op} (sextend:i16 x) (iadd (uextend:i16 C) (uextend:i16 1))))"
-        ));
+        check_rule(
+            stride,
+            &format!("(ireduce:i8 ({op} (sextend:i16 x) (iadd (uextend:i16 C) (uextend:i16 1))))"),
+        );
     }
 }
 
@@ -601,8 +602,8 @@ fn binomials() {
     }
 }
 
-#[test]
-fn geometric_sequences() {
+sweep!(geometric_sequences, 7);
+fn geometric_sequences(stride: usize) {
     let (l, mut rng) = (Loop::from_u32(0), Rng::with_seed(5));
     for (op, opcode) in [
         (Scaling::Mul, Opcode::Imul),
@@ -613,7 +614,7 @@ fn geometric_sequences() {
         let all = (0..256).map(|by| {
             (
                 Int::new(I8, by),
-                (0..256)
+                some_bytes(stride)
                     .map(|start| Int::new(I8, start))
                     .collect::<Vec<_>>(),
             )

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use clif_loopopt_check::Tested;
 use clif_scev::{ExitKind, NoCount, Scev};
 use cranelift_codegen::ir::Block;
 use fastrand::Rng;
 
-use crate::oracle::{self, Tested};
-use crate::support::{analyze, first_loop, parse, v};
+use crate::support::{analyze, first_loop, parse, run, v};
 
 /// The blocks reached from `start` by one or more steps.
 fn reach(start: Block, next: impl Fn(Block) -> Vec<Block>) -> BTreeSet<Block> {
@@ -97,11 +97,11 @@ fn check_against_definition(scev: &Scev) {
     }
 }
 
+sweep!(random_graphs, 4);
 /// Every block takes a counter and a limit, so that any edge is valid.
-#[test]
-fn random_graphs() {
+fn random_graphs(stride: usize) {
     let (mut rng, mut tested) = (Rng::with_seed(1), Tested::default());
-    for _ in 0..4000 {
+    for _ in 0..4000 / stride {
         let blocks = rng.u32(1..9);
         let mut text = String::from(
             "function %f(i32, i32) {\nblock0(v0: i32, v1: i32):\nv2 = iconst.i32 1\njump block1(v0, v1)\n",
@@ -131,9 +131,9 @@ fn random_graphs() {
         }
         let func = parse(&(text + "}"));
         analyze(&func, |scev| check_against_definition(scev));
-        oracle::check(&func, &mut rng, 6, 60, &mut tested);
+        run(&func, &mut rng, 6, 60, &mut tested);
     }
-    assert!(tested.counts > 500, "{tested:?}");
+    assert!(tested.counts > 500 / stride, "{tested:?}");
 }
 
 #[test]

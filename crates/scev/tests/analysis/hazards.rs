@@ -1,37 +1,38 @@
 //! Mistakes that other compilers have made, each as the case that exposed it and as its whole kind.
 
+use clif_loopopt_check::Tested;
 use clif_scev::{NoCount, Scope};
 use cranelift_codegen::ir::types::{I8, I32};
 use fastrand::Rng;
 
 use crate::counts::count_of;
 use crate::facts::ranges;
-use crate::oracle::{self, Tested};
 use crate::support::{
-    COMPARISONS, EDGES, TYPES, analyze, arguments, compile, first_loop, parse, shown, v,
+    COMPARISONS, EDGES, TYPES, analyze, arguments, compile, first_loop, parse, run, run_on, shown,
+    some_bytes, v,
 };
 
-/// Runs `template` against its analysis: at 8 bits with every constant for `C` and on the edge
+/// Runs `template` against its analysis: at 8 bits with [`some_bytes`] for `C` and on the edge
 /// values of its first two variables, and at the other widths on samples.
-fn whole_kind(template: &str) {
+fn whole_kind(stride: usize, template: &str) {
     let (mut rng, mut tested) = (Rng::with_seed(1), Tested::default());
-    for c in -128..128 {
+    for c in some_bytes(stride) {
         let source = template.replace('C', &c.to_string());
         let inputs = EDGES
             .into_iter()
             .map(|a| vec![a, rng.choice(EDGES).unwrap(), rng.i64(..), rng.i64(..)]);
-        oracle::check_on(&compile(I8, &source).func, inputs, 600, &mut tested);
+        run_on(&compile(I8, &source).func, inputs, 600, &mut tested);
         if EDGES.contains(&c) && !source.contains(':') {
-            TYPES[1..].iter().for_each(|&ty| {
-                oracle::check(&compile(ty, &source).func, &mut rng, 10, 200, &mut tested)
-            });
+            TYPES[1..]
+                .iter()
+                .for_each(|&ty| run(&compile(ty, &source).func, &mut rng, 10, 200, &mut tested));
         }
     }
     assert!(tested.recurrences > 0, "{template}");
 }
 
-#[test]
-fn no_wrap_does_not_distribute_over_a_product() {
+sweep!(no_wrap_does_not_distribute_over_a_product, 11);
+fn no_wrap_does_not_distribute_over_a_product(stride: usize) {
     let source = "(set x -2) (do (show (sextend:i32 (imul x C))) (add x 3) (slt x 2))";
     assert_eq!(
         shown(I8, &source.replace('C', "60")),
@@ -42,25 +43,32 @@ fn no_wrap_does_not_distribute_over_a_product() {
         ["{-80,+,120}<block1>"]
     );
     whole_kind(
+        stride,
         "(do (show (ineg (sextend:i32 (imul x C)))) (show (ineg (uextend:i16 (imul x C)))) (add x 3) (slt x 2))",
     );
-    whole_kind(&source.replace(
-        "(sextend:i32 (imul x C))",
-        "(ineg (sextend:i32 (imul x C)))",
-    ));
+    whole_kind(
+        stride,
+        &source.replace(
+            "(sextend:i32 (imul x C))",
+            "(ineg (sextend:i32 (imul x C)))",
+        ),
+    );
 }
 
-#[test]
-fn only_powers_of_two_survive_a_wrap() {
+sweep!(only_powers_of_two_survive_a_wrap, 11);
+fn only_powers_of_two_survive_a_wrap(stride: usize) {
     assert_eq!(
         shown(I8, "(show (urem (imul x 3) 3)) (show (urem (imul x 4) 4))"),
         ["urem(3*v0, 3)", "0"]
     );
-    whole_kind("(while (ne x n) (show (iadd (urem (imul x C) C) (udiv (imul x C) C))) (add x 1))");
+    whole_kind(
+        stride,
+        "(while (ne x n) (show (iadd (urem (imul x C) C) (udiv (imul x C) C))) (add x 1))",
+    );
 }
 
-#[test]
-fn shift_amounts_are_masked_one_at_a_time() {
+sweep!(shift_amounts_are_masked_one_at_a_time, 11);
+fn shift_amounts_are_masked_one_at_a_time(stride: usize) {
     assert_eq!(
         shown(
             I32,
@@ -69,9 +77,12 @@ fn shift_amounts_are_masked_one_at_a_time() {
         ["0", "256*v0", "0"]
     );
     for op in ["ishl", "ushr", "sshr"] {
-        whole_kind(&format!(
-            "(set i 0) (while (ult i (band n 15)) (set x ({op} x C)) (add i 1)) (show (ineg x))"
-        ));
+        whole_kind(
+            stride,
+            &format!(
+                "(set i 0) (while (ult i (band n 15)) (set x ({op} x C)) (add i 1)) (show (ineg x))"
+            ),
+        );
     }
 }
 
@@ -116,9 +127,9 @@ fn a_no_wrap_guard_sees_the_step_times_the_count_overflow() {
     }
 }
 
+sweep!(steps_and_limits_at_the_ends_of_the_type, 11);
 /// The kinds of these are the brute-force tests of the formulas.
-#[test]
-fn steps_and_limits_at_the_ends_of_the_type() {
+fn steps_and_limits_at_the_ends_of_the_type(stride: usize) {
     for (source, expected) in [
         ("(set i 0) (while (slt i 120) (add i 50))", Ok("23")),
         ("(set i 120) (while (sgt i -20) (add i -120))", Ok("2")),
@@ -138,8 +149,8 @@ fn steps_and_limits_at_the_ends_of_the_type() {
     ] {
         assert_eq!(count_of(I8, source), expected.map(String::from), "{source}");
     }
-    whole_kind("(while (sle i (isub n C)) (add i 1))");
-    whole_kind("(while (uge i (iadd n C)) (add i -1))");
+    whole_kind(stride, "(while (sle i (isub n C)) (add i 1))");
+    whole_kind(stride, "(while (uge i (iadd n C)) (add i -1))");
 }
 
 #[test]
@@ -160,53 +171,58 @@ fn a_loop_that_ends_may_have_a_zero_step() {
     });
 }
 
-#[test]
-fn what_holds_in_the_body_does_not_hold_at_the_header() {
+sweep!(what_holds_in_the_body_does_not_hold_at_the_header, 11);
+fn what_holds_in_the_body_does_not_hold_at_the_header(stride: usize) {
     let source = "(set i 9) (loop (show i) (break (sle i 0)) (show i) (add s (sdiv 90 i)) (add i C) (show i))";
     assert_eq!(
         ranges(I32, &source.replace('C', "-3")),
         [(0, 9), (3, 9), (0, 6)]
     );
-    whole_kind(source);
+    whole_kind(stride, source);
 }
 
-#[test]
-fn a_parameter_may_have_several_starts_and_steps() {
+sweep!(a_parameter_may_have_several_starts_and_steps, 11);
+fn a_parameter_may_have_several_starts_and_steps(stride: usize) {
     let steps = "(set i 0) (label @top) (goto (sge i 10) @out) (show i) (set t i) (set i (iadd t C)) (goto (eq (band t 1) 0) @top) (set i (iadd t 1)) (goto 1 @top) (label @out)";
     assert!(matches!(
         count_of(I32, &steps.replace('C', "3")),
         Err(NoCount::DependsOn(_) | NoCount::NotOnEveryIteration)
     ));
     assert_eq!(shown(I32, &steps.replace('C', "1")), ["{0,+,1}<block1>"]);
-    whole_kind(steps);
+    whole_kind(stride, steps);
     whole_kind(
+        stride,
         "(set i C) (goto c @top) (set i 0) (label @top) (add i 1) (goto (ult i n) @top) (show (ineg i))",
     );
 }
 
-#[test]
-fn binomials_lose_their_twos_first() {
+sweep!(binomials_lose_their_twos_first, 11);
+fn binomials_lose_their_twos_first(stride: usize) {
     let source = "(set s 0) (set i 0) (while (ult i C) (add s i) (add i 1)) (show s)";
     assert_eq!(
         shown(I8, &source.replace('C', "30")),
         [(179u8 as i8).to_string()]
     );
     whole_kind(
+        stride,
         "(set i 0) (while (ult i C) (add a b) (add b c) (add c (imul i (imul i (imul i i)))) (add i 1))",
     );
 }
 
-#[test]
-fn a_bottom_test_says_nothing_of_the_first_iteration() {
+sweep!(a_bottom_test_says_nothing_of_the_first_iteration, 11);
+fn a_bottom_test_says_nothing_of_the_first_iteration(stride: usize) {
     assert_eq!(
         count_of(I32, "(set i 12) (do (trap (uge i 8)) (add i 1) (slt i 8))").as_deref(),
         Ok("0")
     );
-    whole_kind("(if (slt i m) (do (trap (uge i C)) (add i 1) (slt i C)))");
+    whole_kind(
+        stride,
+        "(if (slt i m) (do (trap (uge i C)) (add i 1) (slt i C)))",
+    );
 }
 
-#[test]
-fn a_check_can_fail_between_two_ends_that_pass() {
+sweep!(a_check_can_fail_between_two_ends_that_pass, 11);
+fn a_check_can_fail_between_two_ends_that_pass(stride: usize) {
     assert_eq!(
         count_of(
             I32,
@@ -216,7 +232,10 @@ fn a_check_can_fail_between_two_ends_that_pass() {
         Ok("3")
     );
     for cc in COMPARISONS {
-        whole_kind(&format!("(while (slt i n) (trap ({cc} i C)) (add i 1))"));
+        whole_kind(
+            stride,
+            &format!("(while (slt i n) (trap ({cc} i C)) (add i 1))"),
+        );
     }
 }
 
@@ -245,12 +264,14 @@ fn a_bound_loaded_in_the_loop_is_not_invariant() {
     });
 }
 
-#[test]
-fn a_division_in_a_step_has_not_run_on_the_first_iteration() {
+sweep!(a_division_in_a_step_has_not_run_on_the_first_iteration, 11);
+fn a_division_in_a_step_has_not_run_on_the_first_iteration(stride: usize) {
     whole_kind(
+        stride,
         "(set i 0) (while (ult i (band n 3)) (add s (urem C d)) (add i 1)) (show (ult s d))",
     );
     whole_kind(
+        stride,
         "(set i 0) (while (ult i (band n 1)) (break (uge i (urem C d))) (add i 1)) (show (ineg (ult i d)))",
     );
 }

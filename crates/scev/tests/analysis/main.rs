@@ -1,5 +1,23 @@
 //! Tests of the analysis against brute force and against execution.
 
+/// Makes two tests of a function that takes one case in `stride`: a sample, and the whole sweep.
+macro_rules! sweep {
+    ($name:ident, $stride:literal) => {
+        mod $name {
+            #[test]
+            fn sample() {
+                super::$name($stride);
+            }
+
+            #[test]
+            #[ignore = "a whole sweep"]
+            fn whole() {
+                super::$name(1);
+            }
+        }
+    };
+}
+
 mod counts;
 mod facts;
 mod folds;
@@ -7,7 +25,6 @@ mod forest;
 mod generate;
 mod hazards;
 mod memory;
-mod oracle;
 mod order;
 mod programs;
 mod ranges;

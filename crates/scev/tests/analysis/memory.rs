@@ -577,9 +577,9 @@ fn check_nests(seeds: std::ops::Range<u64>) {
     assert!(tally.values().all(|&checked| checked >= 100), "{tally:#?}");
 }
 
-#[test]
-fn answers_hold_on_small_nests() {
-    check_nests(0..1500);
+sweep!(answers_hold_on_small_nests, 2);
+fn answers_hold_on_small_nests(stride: usize) {
+    check_nests(0..1500 / stride as u64);
 }
 
 #[test]

@@ -1,22 +1,22 @@
 //! Whole programs, run against their analysis.
 
+use clif_loopopt_check::Tested;
 use clif_scev_compare_llvm::corpus;
 use fastrand::Rng;
 
 use crate::generate;
-use crate::oracle::{self, Tested};
-use crate::support::compile;
+use crate::support::{compile, run};
 
 fn check_seeds(seeds: std::ops::Range<u64>) {
     let mut tested = Tested::default();
     for seed in seeds.clone() {
         let (ty, source) = generate::program(seed);
         let func = compile(ty, &source).func;
-        let run = std::panic::AssertUnwindSafe(|| {
-            oracle::check(&func, &mut Rng::with_seed(seed), 12, 300, &mut tested)
+        let check = std::panic::AssertUnwindSafe(|| {
+            run(&func, &mut Rng::with_seed(seed), 12, 300, &mut tested)
         });
         assert!(
-            std::panic::catch_unwind(run).is_ok(),
+            std::panic::catch_unwind(check).is_ok(),
             "seed {seed}: {ty} {source}"
         );
     }
@@ -26,6 +26,7 @@ fn check_seeds(seeds: std::ops::Range<u64>) {
         assumed_counts,
         exit_values,
         no_wraps,
+        ..
     } = tested;
     let rarest = [recurrences, counts, assumed_counts, exit_values, no_wraps]
         .into_iter()
@@ -33,9 +34,9 @@ fn check_seeds(seeds: std::ops::Range<u64>) {
     assert!(rarest > Some(seeds.count()), "{tested:?}");
 }
 
-#[test]
-fn random_programs() {
-    check_seeds(0..1500);
+sweep!(random_programs, 4);
+fn random_programs(stride: usize) {
+    check_seeds(0..1500 / stride as u64);
 }
 
 #[test]
@@ -44,20 +45,20 @@ fn many_random_programs() {
     check_seeds(0..30_000);
 }
 
-#[test]
-fn the_loops_compared_with_llvm() {
+sweep!(the_loops_compared_with_llvm, 5);
+fn the_loops_compared_with_llvm(stride: usize) {
     let (mut rng, mut tested) = (Rng::with_seed(1), Tested::default());
     for case in corpus() {
-        oracle::check(
+        run(
             &compile(case.ty, &case.source).func,
             &mut rng,
-            25,
+            25 / stride,
             2500,
             &mut tested,
         );
     }
     assert!(
-        tested.counts > 5000 && tested.exit_values > 5000,
+        tested.counts > 5000 / stride && tested.exit_values > 5000 / stride,
         "{tested:?}"
     );
 }

@@ -99,8 +99,8 @@ fn on_arc(rng: &mut Rng, name: &str) -> String {
     )
 }
 
-#[test]
-fn each_range_rule() {
+sweep!(each_range_rule, 3);
+fn each_range_rule(stride: usize) {
     let mut subjects: Vec<String> = BINARY
         .iter()
         .chain(&COMPARISONS)
@@ -128,7 +128,7 @@ fn each_range_rule() {
     subjects.extend(others.map(String::from));
     let (mut rng, inputs) = (Rng::with_seed(1), all_pairs());
     let mut informative = 0;
-    for _ in 0..300 {
+    for _ in 0..300 / stride {
         let constants = [(); 2].map(|()| interesting(&mut rng, I8));
         informative += check(
             I8,
@@ -138,7 +138,7 @@ fn each_range_rule() {
             &inputs,
         );
     }
-    assert!(informative > 5000, "{informative}");
+    assert!(informative > 5000 / stride, "{informative}");
 }
 
 #[test]
@@ -162,8 +162,8 @@ fn each_comparison_with_each_constant() {
     }
 }
 
-#[test]
-fn proofs_from_relations() {
+sweep!(proofs_from_relations, 4);
+fn proofs_from_relations(stride: usize) {
     let sides = [
         "x",
         "y",
@@ -201,7 +201,7 @@ fn proofs_from_relations() {
             _ => format!("({cc} {a} {b})"),
         }
     };
-    for round in 0..6000 {
+    for round in 0..6000 / stride {
         let ty = TYPES[round % 4];
         let mut pair = || [(); 2].map(|()| interesting(&mut rng, ty));
         let (constants, some) = (pair(), Vec::from_iter((0..400).map(|_| pair())));
@@ -222,7 +222,7 @@ fn proofs_from_relations() {
             if round % 200 == 0 { &pairs } else { &some },
         );
     }
-    assert!(informative > 5000, "{informative}");
+    assert!(informative > 5000 / stride, "{informative}");
 }
 
 #[test]

@@ -1,31 +1,31 @@
 //! Each kind of recurrence is recognised, printed as expected, and true when run.
 
+use clif_loopopt_check::Tested;
 use cranelift_codegen::ir::Block;
 use cranelift_codegen::ir::types::{I8, I32};
 use fastrand::Rng;
 
-use crate::oracle::{self, Tested};
-use crate::support::{TYPES, analyze, compile, first_loop, parse, shown, v};
+use crate::support::{TYPES, analyze, compile, first_loop, parse, run, shown, v};
 
 /// Checks what `source` shows at 32 bits, and runs it at every width that it can have.
-fn check(source: &str, expected: &[&str]) {
+fn check(stride: usize, source: &str, expected: &[&str]) {
     assert_eq!(shown(I32, source), expected, "{source}");
     for ty in TYPES
         .into_iter()
         .filter(|&ty| ty == I32 || !source.contains(':'))
     {
-        oracle::check(
+        run(
             &compile(ty, source).func,
             &mut Rng::with_seed(1),
-            40,
+            40 / stride,
             1200,
             &mut Tested::default(),
         );
     }
 }
 
-#[test]
-fn spellings_of_one_step() {
+sweep!(spellings_of_one_step, 4);
+fn spellings_of_one_step(stride: usize) {
     for step in [
         "(add i 2)",
         "(set i (isub i -2))",
@@ -36,6 +36,7 @@ fn spellings_of_one_step() {
         "(add i 2) (goto c @top)",
     ] {
         check(
+            stride,
             &format!(
                 "(set i 0) (label @top) (show i) (show (bor i 1)) {step} (goto (ne i n) @top)"
             ),
@@ -44,17 +45,20 @@ fn spellings_of_one_step() {
     }
 }
 
-#[test]
-fn polynomials() {
+sweep!(polynomials, 4);
+fn polynomials(stride: usize) {
     check(
+        stride,
         "(set i 0) (loop (show (imul i i)) (add i 1))",
         &["{0,+,1,+,2}<block1>"],
     );
     check(
+        stride,
         "(loop (show a) (add a b) (add b c) (add c d) (add d e) (add e f) (add f g) (add g 1))",
         &["{v0,+,v1,+,v2,+,v3,+,v4,+,v5,+,v6,+,1}<block1>"],
     );
     check(
+        stride,
         "(set i 0) (set s 0) (while (ult i n) (set t (imul i i)) (add s (imul (imul t t) i)) (add i 1)) (show s)",
         &[
             "choose(v2, 2) + 30*choose(v2, 3) + 150*choose(v2, 4) + 240*choose(v2, 5) + 120*choose(v2, 6)",
@@ -62,69 +66,82 @@ fn polynomials() {
     );
 }
 
-#[test]
-fn wrap_arounds() {
+sweep!(wrap_arounds, 4);
+fn wrap_arounds(stride: usize) {
     check(
+        stride,
         "(set i 0) (loop (show p) (set p i) (add i 1))",
         &["({0,+,1}<block1> == 0 ? v1 : {-1,+,1}<block1>)"],
     );
     check(
+        stride,
         "(set i 0) (set p -1) (loop (show p) (set p i) (add i 1))",
         &["{-1,+,1}<block1>"],
     );
     check(
+        stride,
         "(set r 0) (loop (show r) (set r (band (iadd r 3) 15)))",
         &["urem({0,+,3}<block1>, 16)"],
     );
     check(
+        stride,
         "(set r 0) (set i 1) (loop (show r) (set r (iadd (band r 255) i)) (add i 1))",
         &["{0,+,1}<block1> + zext.i8.i32({0,+,0,+,1}<block1>)"],
     );
 }
 
-#[test]
-fn periodic() {
+sweep!(periodic, 4);
+fn periodic(stride: usize) {
     check(
+        stride,
         "(loop (show a) (set t a) (set a b) (set b t))",
         &["(urem({0,+,1}<block1>, 2) == 0 ? v0 : v2)"],
     );
     check(
+        stride,
         "(set a 1) (set b 2) (set c 3) (set i 0) (while (ult i 100) (set t a) (set a b) (set b c) (set c t) (add i 1)) (show a)",
         &["2"],
     );
     check(
+        stride,
         "(set x 0) (loop (show x) (set x (bxor x 5)))",
         &["(urem({0,+,1}<block1>, 2) == 0 ? 0 : 5)"],
     );
 }
 
-#[test]
-fn geometric() {
+sweep!(geometric, 4);
+fn geometric(stride: usize) {
     check(
+        stride,
         "(loop (show x) (set x (imul x r)))",
         &["v0*{1,*,v1}<block1>"],
     );
     check(
+        stride,
         "(set x 0) (loop (show x) (set x (iadd (ishl x 1) 1)))",
         &["{1,*,2}<block1> - 1"],
     );
     check(
+        stride,
         "(loop (show x) (set x (ushr x 3)))",
         &["{v0,>>u,3}<block1>"],
     );
     check(
+        stride,
         "(loop (set x (sshr x k)) (show x))",
         &["{sshr(v0, v1),>>s,v1}<block1>"],
     );
     check(
+        stride,
         "(set i 0) (while (ult i n) (set x (ishl x 1)) (add i 1)) (show x)",
         &["v2*(v1 <u 32 ? ishl(1, v1) : 0)"],
     );
 }
 
-#[test]
-fn division_and_select() {
+sweep!(division_and_select, 4);
+fn division_and_select(stride: usize) {
     check(
+        stride,
         "(set i -5) (loop (show (srem i m)) (show (select (eq i m) a 0)) (add i 1))",
         &[
             "srem({-5,+,1}<block1>, v1)",
@@ -132,55 +149,65 @@ fn division_and_select() {
         ],
     );
     check(
+        stride,
         "(set i 0) (while (slt i n) (show (sdiv i 7)) (add i 1))",
         &["udiv({0,+,1}<block1>, 7)"],
     );
     check(
+        stride,
         "(loop (show s) (either c (add s 1) (add s 3)))",
         &["{v0,+,(v1 == 0 ? 3 : 1)}<block1>"],
     );
 }
 
-#[test]
-fn exit_values() {
+sweep!(exit_values, 4);
+fn exit_values(stride: usize) {
     check(
+        stride,
         "(set i 0) (while (ult i n) (break (eq i m)) (add i 1)) (show i)",
         &["umin(v1, v2)"],
     );
     check(
+        stride,
         "(set i 0) (loop (goto (eq i n) @found) (break (rotl i x)) (add i 1)) (goto 1 @end) (loop) (label @found) (show i) (label @end)",
         &["v1"],
     );
     check(
+        stride,
         "(set i 0) (loop (set r 10) (break (uge i n)) (set r 20) (break (eq i m)) (add i 1)) (show r)",
         &["(umin(v2, v3) <u v2 ? 20 : 10)"],
     );
     check(
+        stride,
         "(set i 0) (set s 0) (if (slt i n) (do (add s 3) (add i 1) (slt i n))) (show s)",
         &["(v2 <s 1 ? 0 : 3*v2)"],
     );
     check(
+        stride,
         "(set a 0) (set b 1) (while (ult b 100) (set t (iadd a b)) (set a b) (set b t)) (show a)",
         &["89"],
     );
 }
 
-#[test]
-fn inner_loops_feed_outer_recurrences() {
+sweep!(inner_loops_feed_outer_recurrences, 4);
+fn inner_loops_feed_outer_recurrences(stride: usize) {
     let nest = |limit| {
         format!(
             "(set s 0) (set i 0) (while (slt i n) (show s) (set j 0) (while (slt j {limit}) (add s 1) (add j 1)) (add i 1)) (show s)"
         )
     };
     check(
+        stride,
         &nest("m"),
         &["{0,+,smax(v4, 0)}<block1>", "smax(v2, 0)*smax(v4, 0)"],
     );
     check(
+        stride,
         &nest("i"),
         &["{0,+,0,+,1}<block1>", "choose(smax(v2, 0), 2)"],
     );
     check(
+        stride,
         "(set p 0) (while (ult p 100) (set j 0) (do (add p 1) (add j 1) (ult j 8))) (show p)",
         &["104"],
     );
@@ -241,17 +268,18 @@ fn steps_on_the_common_path() {
     });
 }
 
-#[test]
-fn a_narrow_triangle() {
+sweep!(a_narrow_triangle, 4);
+fn a_narrow_triangle(stride: usize) {
     check(
+        stride,
         "(set i 0) (set s 0) (while (ult i n) (set j 0) (while (ult j i) (add s j) (add j 1)) (add i 1)) (show s)",
         &["choose(v2, 3)"],
     );
 }
 
+sweep!(nests_whose_inner_count_moves, 8);
 /// Binomials of recurrences that wrap, and skipped loops whose formula is not 0, are among these.
-#[test]
-fn nests_whose_inner_count_moves() {
+fn nests_whose_inner_count_moves(stride: usize) {
     let counted = |i: &str, cc: &str, limit: &str, step: i64, body: &str| {
         let (test, body) = (
             format!("({cc} {i} {limit})"),
@@ -264,7 +292,7 @@ fn nests_whose_inner_count_moves() {
         ]
     };
     let (mut rng, mut tested) = (Rng::with_seed(1), Tested::default());
-    for _ in 0..1200 {
+    for _ in 0..1200 / stride {
         let mut nest = rng
             .choice([
                 "(add s j)",
@@ -295,7 +323,7 @@ fn nests_whose_inner_count_moves() {
             let spelled = rng.choice(counted(i, cc, to, step, &nest)).unwrap();
             nest = format!("(set {i} {from}) {spelled}");
         }
-        oracle::check(&compile(I8, &nest).func, &mut rng, 8, 1500, &mut tested);
+        run(&compile(I8, &nest).func, &mut rng, 8, 1500, &mut tested);
     }
-    assert!(tested.exit_values > 5000, "{tested:?}");
+    assert!(tested.exit_values > 5000 / stride, "{tested:?}");
 }

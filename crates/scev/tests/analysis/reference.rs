@@ -2,6 +2,7 @@
 //! style: on unbounded integers, and bit by bit.
 
 use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::{I8, I16, I32, I64};
 use cranelift_codegen::ir::{InstructionData, Opcode, Type};
 
 /// A value of a type.
@@ -12,27 +13,44 @@ pub struct Int {
 }
 
 impl Int {
+    #[inline]
     pub fn new(ty: Type, x: impl Into<i128>) -> Self {
         Self {
             ty,
-            unsigned: x.into() & ((1 << ty.bits()) - 1),
+            unsigned: x.into() & (2 * top_bit(ty) - 1),
         }
     }
 
+    #[inline]
     pub fn signed(self) -> i128 {
-        self.unsigned - (self.unsigned >> (self.ty.bits() - 1) << self.ty.bits())
+        self.unsigned - ((self.unsigned & top_bit(self.ty)) << 1)
     }
 
+    #[inline]
     pub fn read(self, signed: bool) -> i128 {
         if signed { self.signed() } else { self.unsigned }
     }
 
     /// As the library holds it.
+    #[inline]
     pub fn bits(self) -> i64 {
         self.signed() as i64
     }
 }
 
+/// The sweeps call this and the methods of [`Int`] billions of times, and [`Type::bits`] is slow.
+#[inline]
+fn top_bit(ty: Type) -> i128 {
+    match ty {
+        I8 => 1 << 7,
+        I16 => 1 << 15,
+        I32 => 1 << 31,
+        I64 => 1 << 63,
+        _ => unreachable!(),
+    }
+}
+
+#[inline]
 pub fn compare(cc: IntCC, a: Int, b: Int) -> bool {
     match cc {
         IntCC::Equal => a == b,

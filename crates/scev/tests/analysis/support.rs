@@ -1,5 +1,6 @@
 //! Building functions and analyses, and picking operands.
 
+use clif_loopopt_check::{Tested, check_analysis};
 use clif_scev::{Expr, Leaf, Loop, LoopForest, Scev};
 use clif_scev_compare_llvm::Program;
 use cranelift_codegen::dominator_tree::DominatorTree;
@@ -17,6 +18,11 @@ pub const COMPARISONS: [&str; 10] = [
 ];
 /// The 8-bit values at which behaviour tends to change.
 pub const EDGES: [i64; 12] = [0, 1, 2, 3, 4, 7, 50, 127, -128, -3, -2, -1];
+
+/// One 8-bit value in `stride`, and all of [`EDGES`].
+pub fn some_bytes(stride: usize) -> impl Iterator<Item = i64> + Clone {
+    (-128..128).filter(move |c| c % stride as i64 == 0 || EDGES.contains(c))
+}
 
 pub fn compile(ty: Type, source: &str) -> Program {
     let program = clif_scev_compare_llvm::compile(ty, source)
@@ -42,6 +48,29 @@ pub fn analyze<T>(func: &Function, ask: impl FnOnce(&mut Scev) -> T) -> T {
     let domtree = DominatorTree::with_function(func, &cfg);
     let loops = LoopForest::new(func, &cfg, &domtree);
     ask(&mut Scev::new(func, &cfg, &domtree, &loops))
+}
+
+/// Checks the analysis of `func` against a run on each of `inputs`, cut off after `fuel` blocks.
+pub fn run_on(
+    func: &Function,
+    inputs: impl IntoIterator<Item = Vec<i64>>,
+    fuel: usize,
+    tested: &mut Tested,
+) {
+    check_analysis(func, inputs, fuel, tested)
+        .unwrap_or_else(|error| panic!("{func}{}{error}", clif_scev::report(func)));
+}
+
+/// The same on random arguments.
+pub fn run(func: &Function, rng: &mut Rng, runs: usize, fuel: usize, tested: &mut Tested) {
+    let types = func.signature.params.iter().map(|param| param.value_type);
+    let inputs = (0..runs).map(|_| {
+        types
+            .clone()
+            .map(|ty| interesting(rng, ty).bits())
+            .collect()
+    });
+    run_on(func, inputs, fuel, tested);
 }
 
 pub fn first_loop(scev: &Scev) -> Loop {
