@@ -21,6 +21,11 @@ pub fn paths(dir: &Path, stem: &str) -> [PathBuf; 2] {
 
 /// Writes `STEM.before.clif`, and `STEM.after.clif` with the remarks, into `dir`.
 pub fn write(compiled: &Compiled, dir: &Path, stem: &str) -> Result<()> {
+    write_only(compiled, dir, stem, None)
+}
+
+/// Like [`write`], but only the function of this name, if one is given.
+pub fn write_only(compiled: &Compiled, dir: &Path, stem: &str, only: Option<&str>) -> Result<()> {
     let names = compiled
         .module
         .as_ref()
@@ -28,6 +33,9 @@ pub fn write(compiled: &Compiled, dir: &Path, stem: &str) -> Result<()> {
         .unwrap_or_default();
     let (mut before, mut after) = (String::new(), String::new());
     let mut functions: Vec<&Seen> = compiled.functions.iter().collect();
+    functions.retain(|seen| {
+        only.is_none_or(|only| names.get(seen.index).is_none_or(|name| name == only))
+    });
     functions.sort_by_key(|seen| seen.index);
     for seen in functions {
         // Escaped, so that a name cannot end the comment.

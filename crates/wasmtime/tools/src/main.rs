@@ -33,7 +33,7 @@ enum Command {
     Spec(spec::Args),
     /// Run generated modules with and without the pass, and compare
     Check(batch::Args),
-    /// Time real programs and the kernels with and without the pass
+    /// Time real programs, kernels and loops with and without the pass
     Bench(bench::Args),
     /// Write the CLIF that the pass gets and makes, as NAME.before.clif and NAME.after.clif
     Dump {

@@ -1,6 +1,7 @@
 //! Compiles C to Wasm, and keeps the result under a hash of what went in.
 
 use anyhow::{Context, Result};
+use rayon::prelude::*;
 use std::ffi::OsString;
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -14,6 +15,30 @@ const FLAGS: [&str; 5] = [
     "-Wl,--strip-debug",
     "-Wl,-z,stack-size=1048576",
 ];
+
+/// One way to optimise C.
+#[derive(Clone, Copy)]
+pub struct Build {
+    pub name: &'static str,
+    /// These follow [`FLAGS`], and so override its level.
+    flags: &'static [&'static str],
+}
+
+impl Build {
+    pub const USUAL: Build = Build::new("O2", &["-O2"]);
+    pub const ALL: [Build; 6] = [
+        Build::new("O1", &["-O1"]),
+        Build::USUAL,
+        Build::new("O3", &["-O3"]),
+        Build::new("Os", &["-Os"]),
+        Build::new("no-unroll", &["-O2", "-fno-unroll-loops"]),
+        Build::new("simd", &["-O3", "-msimd128"]),
+    ];
+
+    const fn new(name: &'static str, flags: &'static [&'static str]) -> Self {
+        Build { name, flags }
+    }
+}
 
 /// A path in the benchmarks' directory that is particular to `key` and to the bytes of `inputs`.
 pub fn keyed_path(name: &str, key: impl Hash, inputs: &[PathBuf]) -> Result<PathBuf> {
@@ -47,6 +72,21 @@ pub fn build(
         })?;
     }
     Ok(module)
+}
+
+/// Builds `sources`, which need no library, in each of these ways.
+pub fn build_each(
+    name: &str,
+    sources: &[PathBuf],
+    flags: &[&str],
+    builds: &[Build],
+) -> Result<Vec<PathBuf>> {
+    let one = |way: &Build| {
+        let flags = [flags, way.flags].concat();
+        let arguments = || Ok(flags.iter().map(Into::into).collect());
+        build(&format!("{name}.{}", way.name), sources, &flags, arguments)
+    };
+    builds.par_iter().map(one).collect()
 }
 
 pub fn is_c(path: &Path) -> bool {

@@ -1,6 +1,6 @@
 //! The native benchmark's kernels, built from their C.
 
-use super::{Args, Benchmark, Group, clang};
+use super::{Args, Benchmark, Entry, Group, Source, clang};
 use anyhow::{Context, Result};
 use rayon::prelude::*;
 use std::fs;
@@ -9,7 +9,7 @@ use std::path::PathBuf;
 /// What the kernels' C needs to mean what their CLIF means.
 const FLAGS: [&str; 3] = ["-fwrapv", "-ffp-contract=off", "-fno-math-errno"];
 
-pub fn build(args: &Args) -> Result<Vec<Benchmark>> {
+pub fn build(args: &Args) -> Result<Vec<Source>> {
     let nests = export(args, Some("nests"))?;
     let mut selected = Vec::new();
     for path in export(args, None)? {
@@ -35,19 +35,21 @@ pub fn build(args: &Args) -> Result<Vec<Benchmark>> {
             name += &format!(".{size}");
         }
         if args.selects(group, &name) {
-            selected.push(Benchmark {
+            let benchmark = Benchmark {
                 name,
                 group,
                 subject: Some(symbol.into()),
-                path,
-            });
+                entry: Entry::Run,
+            };
+            selected.push((path, benchmark));
         }
     }
-    selected.sort_by_key(|benchmark| benchmark.group);
-    let compile = |source: Benchmark| {
-        let flags = || Ok(FLAGS.map(Into::into).into());
-        let path = clang::build(&source.name, &[source.path], FLAGS, flags)?;
-        Ok(Benchmark { path, ..source })
+    selected.sort_by_key(|(_, benchmark)| benchmark.group);
+    let compile = |(path, benchmark): (PathBuf, Benchmark)| {
+        Ok(Source {
+            modules: clang::build_each(&benchmark.name, &[path], &FLAGS, args.builds())?,
+            benchmarks: vec![benchmark],
+        })
     };
     selected.into_par_iter().map(compile).collect()
 }

@@ -1,6 +1,6 @@
 //! Real programs: libraries from crates.io, each under a driver in `programs/`.
 
-use super::{Benchmark, Group, clang};
+use super::{Benchmark, Entry, Group, Source, clang};
 use anyhow::{Context, Result};
 use std::env;
 use std::ffi::OsString;
@@ -73,7 +73,7 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 }
 
 /// `None` for the Rust program, if Rust's Wasm target is not installed.
-pub fn build(name: &str) -> Result<Option<Benchmark>> {
+pub fn build(name: &str) -> Result<Option<Source>> {
     let drivers = Path::new(env!("CARGO_MANIFEST_DIR")).join("programs");
     let path = match LIBRARIES.iter().find(|library| library.name == name) {
         Some(library) => {
@@ -84,11 +84,14 @@ pub fn build(name: &str) -> Result<Option<Benchmark>> {
         }
         None => build_rust(&drivers.join(RUST))?,
     };
-    Ok(path.map(|path| Benchmark {
-        name: name.into(),
-        group: Group::Programs,
-        subject: None,
-        path,
+    Ok(path.map(|path| Source {
+        modules: vec![path],
+        benchmarks: vec![Benchmark {
+            name: name.into(),
+            group: Group::Programs,
+            subject: None,
+            entry: Entry::Run,
+        }],
     }))
 }
 

@@ -1,14 +1,21 @@
 //! Prints the benchmarks' tables.
 
-use super::measure::Row;
+use super::clang::Build;
+use super::measure::{Row, Spread};
 use crate::options::Checks;
 use clif_loopopt::{Outcome, Remark};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+/// A speed-up below this is listed as a loss.
+const LOSS: f64 = 0.95;
+
+/// Builds count as alike if the slowest takes at most so many times as long as the fastest.
+const ALIKE: f64 = 1.5;
+
 pub fn heading(checks: Checks) {
     println!(
-        "\n{checks:<24} {:>9} {:>9} {:>8} {:>11} {:>9} {:>9} {:>9} {:>9} {:>7}",
+        "\n{checks:<30} {:>9} {:>9} {:>8} {:>11} {:>9} {:>9} {:>9} {:>9} {:>7}",
         "run off", "on", "speed-up", "compile off", "on", "the pass", "bytes off", "on", "growth"
     );
 }
@@ -28,7 +35,7 @@ fn growth(row: &Row) -> f64 {
 pub fn row(row: &Row) {
     let ([run_off, run_on], [compile_off, compile_on]) = (row.run.map(time), row.compile.map(time));
     println!(
-        "{:<24} {run_off:>9} {run_on:>9} {:>7.2}x {compile_off:>11} {compile_on:>9} {:>9} {:>9} {:>9} {:>+6.1}%",
+        "{:<30} {run_off:>9} {run_on:>9} {:>7.2}x {compile_off:>11} {compile_on:>9} {:>9} {:>9} {:>9} {:>+6.1}%",
         row.name,
         speed_up(row),
         time(row.pass),
@@ -46,7 +53,16 @@ pub fn summary(rows: &[Row]) {
     for ((checks, group), rows) in &groups {
         println!("\n{group} under {checks}:");
         means(rows);
+        losses(rows);
         reasons(rows);
+    }
+}
+
+fn losses(rows: &[&Row]) {
+    let mut losses: Vec<_> = rows.iter().filter(|row| speed_up(row) < LOSS).collect();
+    losses.sort_by(|x, y| speed_up(x).total_cmp(&speed_up(y)));
+    for row in losses {
+        println!("  below {LOSS}x: {:.2}x {}", speed_up(row), row.name);
     }
 }
 
@@ -99,6 +115,54 @@ fn reasons(rows: &[&Row]) {
     counts.sort_by_key(|&((declined, _), count)| (declined, std::cmp::Reverse(count)));
     for ((_, outcome), count) in counts {
         println!("{count:>8}  {outcome}");
+    }
+}
+
+pub fn builds_heading(checks: Checks) {
+    let builds = Build::ALL.map(|build| format!("{:>9}", build.name));
+    println!("\n{checks:<30} {} {:>8}", builds.join(" "), "ratio");
+}
+
+/// The time of the slowest build over that of the fastest.
+fn ratio(spread: &Spread) -> f64 {
+    let times = || spread.run.iter().copied();
+    times().fold(0.0, f64::max) / times().fold(f64::MAX, f64::min)
+}
+
+pub fn spread(spread: &Spread) {
+    let times: Vec<_> = spread
+        .run
+        .iter()
+        .map(|&run| format!("{:>9}", time(run)))
+        .collect();
+    println!(
+        "{:<30} {} {:>7.2}x",
+        spread.name,
+        times.join(" "),
+        ratio(spread)
+    );
+}
+
+/// The share of kernels whose builds are alike: in each group, and last in all.
+pub fn builds_summary(spreads: &[Spread]) {
+    let mut sets = BTreeMap::<_, Vec<_>>::new();
+    for spread in spreads {
+        for group in [Some(spread.group), None] {
+            let key = (group.is_none(), spread.checks, group);
+            sets.entry(key).or_default().push(ratio(spread));
+        }
+    }
+    if !sets.is_empty() {
+        println!("\nThe slowest build is within {ALIKE}x of the fastest for:");
+    }
+    for ((_, checks, group), ratios) in sets {
+        let alike = ratios.iter().filter(|&&ratio| ratio <= ALIKE).count();
+        println!(
+            "{:>7.0}%  {} under {checks} ({alike} of {})",
+            100.0 * alike as f64 / ratios.len() as f64,
+            group.map_or("all".into(), |group| group.to_string()),
+            ratios.len(),
+        );
     }
 }
 
