@@ -114,7 +114,7 @@ fn comparison_that_ignores_wrapping() {
 
 #[test]
 fn extension_moved_across_an_addition() {
-    assert_caught(Kind::Differs, "", |c, inst, data| {
+    assert_caught_in(Family::Arithmetic, Kind::Differs, "", |c, inst, data| {
         if let Data::Unary {
             opcode: Opcode::Sextend,
             arg,
