@@ -12,7 +12,7 @@ use std::path::PathBuf;
 pub enum Command {
     /// Print the optimised CLIF
     Opt {
-        /// Print on standard error the CLIF after each stage of the pass that changes it
+        /// Print on standard error the CLIF after each stage that changes it, and each nest after each pass
         #[arg(long)]
         print_stages: bool,
         #[command(flatten)]
@@ -139,7 +139,7 @@ impl PassArgs {
         Pass {
             config,
             stock: self.stock,
-            trace: None,
+            show: None,
         }
     }
 }

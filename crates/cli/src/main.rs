@@ -16,7 +16,6 @@ use args::{Check, Command, Input};
 use clap::Parser;
 use clif_loopopt_exec::{Machine, catch_panic};
 use clif_loopopt_filetests::{File, MachineCode, Optimized, Pass, Unit, execute};
-use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::OwnedTargetIsa;
 use output::say;
 use std::io::{self, Write};
@@ -81,13 +80,10 @@ fn optimize(input: &Input, pass: &Pass) -> Result<(File, OwnedTargetIsa, Vec<Opt
     Ok((file, isa, functions))
 }
 
-fn print_stage(stage: &str, func: &Function) {
-    say(format_args!("; {} after {stage}\n{func}", func.name));
-}
-
 fn opt(input: &Input, print_stages: bool, out: &mut dyn Write) -> Result<()> {
     let mut pass = input.pass.pass();
-    pass.trace = print_stages.then_some(print_stage);
+    pass.show =
+        print_stages.then_some(|text| say(format_args!("{}", text.trim_end_matches("\n\n"))));
     let (file, isa, functions) = optimize(input, &pass)?;
     Ok(out.write_all(file.rewritten(&functions, &*isa)?.as_bytes())?)
 }

@@ -2,7 +2,7 @@
 
 use crate::{File, Unit};
 use anyhow::{Context, Result, anyhow};
-use clif_loopopt::{Config, Remark};
+use clif_loopopt::{Config, Remark, Stage};
 use clif_loopopt_exec::catch_panic;
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::TargetIsa;
@@ -16,8 +16,8 @@ pub struct Pass {
     pub config: Config,
     /// Whether to leave the pass out altogether.
     pub stock: bool,
-    /// What to call with the name and the result of each stage that changes a function.
-    pub trace: Option<fn(&str, &Function)>,
+    /// What to call with the text of what each stage and each pass leaves.
+    pub show: Option<fn(&str)>,
 }
 
 /// A function after the pass.
@@ -26,6 +26,17 @@ pub struct Optimized {
     pub func: Function,
     /// What was done to it.
     pub remarks: Vec<Remark>,
+}
+
+/// Prints what the stage called `name` has left of the function `unit`.
+fn describe(unit: &Unit, name: &str, stage: Stage) -> String {
+    match stage {
+        Stage::Function(func) => format!("; {} after {name}\n{func}\n", func.name),
+        Stage::Form { header, text } => {
+            format!("; {} {header} after {name}\n{text}\n", unit.func.name)
+        }
+        _ => String::new(),
+    }
 }
 
 impl Pass {
@@ -45,6 +56,32 @@ impl Pass {
         isa: &dyn TargetIsa,
         rules: FlagsOrIsa,
     ) -> Result<Optimized> {
+        self.run_showing(file, unit, isa, rules, &mut |name, stage| {
+            self.show
+                .into_iter()
+                .for_each(|show| show(&describe(unit, name, stage)))
+        })
+    }
+
+    /// The text of each nest of one function after each pass on it.
+    pub(crate) fn forms(&self, file: &File, unit: &Unit, isa: &dyn TargetIsa) -> Result<String> {
+        let mut text = String::new();
+        self.run_showing(file, unit, isa, isa.into(), &mut |name, stage| {
+            if let Stage::Form { .. } = stage {
+                text += &describe(unit, name, stage);
+            }
+        })?;
+        Ok(text)
+    }
+
+    fn run_showing(
+        &self,
+        file: &File,
+        unit: &Unit,
+        isa: &dyn TargetIsa,
+        rules: FlagsOrIsa,
+        show: &mut dyn FnMut(&str, Stage),
+    ) -> Result<Optimized> {
         file.verify_unit(unit, rules)?;
         let mut func = unit.func.clone();
         if self.stock {
@@ -56,9 +93,7 @@ impl Pass {
         let mut config = self.config.clone();
         config.disabled.extend(unit.disabled.iter().copied());
         let remarks = catch_panic(|| {
-            let trace = &mut self.trace.unwrap_or(|_, _| {});
-            let remarks =
-                clif_loopopt::optimize_traced(&mut func, isa, &config, &unit.facts, trace);
+            let remarks = clif_loopopt::optimize_shown(&mut func, isa, &config, &unit.facts, show);
             match cranelift_codegen::verify_function(&func, rules) {
                 Ok(()) => Ok(remarks),
                 Err(errors) => Err(anyhow!(pretty_verifier_error(&func, None, errors))),

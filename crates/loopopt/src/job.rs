@@ -4,7 +4,7 @@ use crate::budget::Budget;
 use crate::safeguard::{Baseline, Emitted};
 use crate::select::{self, Selection};
 use crate::ssa::{Structure, shorten_aliases};
-use crate::{Config, Effort, Embedder, Remark};
+use crate::{Config, Effort, Embedder, Remark, Stage};
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Function};
 use cranelift_codegen::isa::TargetIsa;
@@ -24,7 +24,7 @@ pub(crate) struct Job<'a> {
     pub remarks: Vec<Remark>,
     /// The headers of the loops that [`Config::max_loops`] leaves out.
     pub beyond_limit: EntitySet<Block>,
-    pub trace: &'a mut dyn FnMut(&str, &Function),
+    pub show: &'a mut dyn FnMut(&str, Stage),
     pub emitted: Emitted,
     /// Whether the function differs from the input.
     pub is_changed: bool,
@@ -39,7 +39,7 @@ impl<'a> Job<'a> {
         isa: &'a dyn TargetIsa,
         config: &'a Config,
         embedder: &'a dyn Embedder,
-        trace: &'a mut dyn FnMut(&str, &Function),
+        show: &'a mut dyn FnMut(&str, Stage),
     ) -> Option<Job<'a>> {
         let structure = select::branches_back(func).then(|| Structure::new(func))?;
         (!structure.loops.is_empty()).then_some(())?;
@@ -55,7 +55,7 @@ impl<'a> Job<'a> {
             effort,
             embedder,
             remarks: Vec::new(),
-            trace,
+            show,
             emitted: Emitted::default(),
             is_changed: false,
             baseline: OnceCell::new(),
@@ -95,9 +95,14 @@ impl<'a> Job<'a> {
         (self.remarks, self.emitted, self.is_changed) = Default::default();
     }
 
+    /// Shows the function that `stage` has left.
+    pub fn show(&mut self, stage: &str) {
+        (self.show)(stage, Stage::Function(self.func));
+    }
+
     /// Shows the function that `stage` has left, and analyses it anew.
     pub fn changed(&mut self, stage: &str) {
-        (self.trace)(stage, self.func);
+        self.show(stage);
         self.structure = Structure::new(self.func);
         self.selection.take();
         self.is_changed = true;

@@ -14,6 +14,7 @@ mod budget;
 mod canonical;
 mod closed_form;
 mod config;
+mod context;
 mod embedder;
 mod emit;
 mod expand;
@@ -43,9 +44,10 @@ pub use embedder::{Embedder, Extent};
 pub use remark::{Outcome, Reason, Remark, Shape};
 pub use simplify::simplify;
 
-use cranelift_codegen::ir::Function;
+use cranelift_codegen::ir::{Block, Function};
 use cranelift_codegen::isa::TargetIsa;
 use job::Job;
+use std::fmt::Display;
 
 /// Optimises the loops of `func` for `isa`, and says what was done to each.
 ///
@@ -103,11 +105,41 @@ pub fn optimize_traced(
     embedder: &dyn Embedder,
     trace: &mut dyn FnMut(&str, &Function),
 ) -> Vec<Remark> {
+    optimize_shown(func, isa, config, embedder, &mut |name, stage| {
+        if let Stage::Function(func) = stage {
+            trace(name, func);
+        }
+    })
+}
+
+/// What a step of the pass has left.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub enum Stage<'a> {
+    /// The function, after a stage that has changed it.
+    Function(&'a Function),
+    /// One version of a nest, after a pass that has changed it. The version may yet be dropped.
+    Form {
+        /// The header of the nest's outermost loop.
+        header: Block,
+        /// The nest in the pass's own representation, which may change in any release.
+        text: &'a dyn Display,
+    },
+}
+
+/// Like [`optimize_traced`], and also gives `show` each nest after each pass on it.
+pub fn optimize_shown(
+    func: &mut Function,
+    isa: &dyn TargetIsa,
+    config: &Config,
+    embedder: &dyn Embedder,
+    show: &mut dyn FnMut(&str, Stage),
+) -> Vec<Remark> {
     // Any change may need one more register, and so a frame.
     if target::forbids_frame(isa, func) {
         return Remark::for_each_loop(func, Reason::StackLimit);
     }
-    let Some(mut job) = Job::new(func, isa, config, embedder, trace) else {
+    let Some(mut job) = Job::new(func, isa, config, embedder, show) else {
         return Vec::new();
     };
     if !safeguard::has_room_for_flags(job.func) {
@@ -135,7 +167,7 @@ fn run_stages(job: &mut Job) {
     let blocks = job.func.dfg.num_blocks();
     let has_fast_loops = config.allows(Transform::FastLoop) && fast_loops::run(job, &settled);
     if has_fast_loops {
-        (job.trace)("fast-loop", job.func);
+        job.show("fast-loop");
     }
     if respelled.finish(job) || has_fast_loops {
         ssa::clean(job.func);
@@ -147,11 +179,11 @@ fn run_stages(job: &mut Job) {
                     && (job.beyond_limit.contains(header) || embedder.skips_loop(func, header))
             });
         }
-        (job.trace)("clean", job.func);
+        job.show("clean");
     }
     if job.is_changed {
         let native = Some(isa.endianness());
         (job.baseline()).safeguard(job.func, embedder, &job.emitted, native);
-        (job.trace)("safeguard", job.func);
+        job.show("safeguard");
     }
 }

@@ -36,6 +36,8 @@ pub enum Directive {
 pub enum Listing {
     /// What `clif_scev` finds.
     Analysis,
+    /// Each nest after each pass on it.
+    Form,
     /// The remarks, then the output of the pass.
     Pass,
     /// The function after the pass and the e-graph.
@@ -74,8 +76,9 @@ impl Directive {
 }
 
 impl Listing {
-    const ALL: [Listing; 5] = [
+    const ALL: [Listing; 6] = [
         Listing::Analysis,
+        Listing::Form,
         Listing::Pass,
         Listing::Optimize,
         Listing::Compile,
@@ -85,6 +88,7 @@ impl Listing {
     pub fn name(self) -> &'static str {
         match self {
             Listing::Analysis => "analyze",
+            Listing::Form => "form",
             Listing::Pass => "loopopt",
             Listing::Optimize => "optimize",
             Listing::Compile => "compile",
@@ -116,9 +120,12 @@ impl Listing {
         let Some(isa) = isa else {
             return catch_panic(|| clif_scev::report(&unit.func).to_string()).with_context(place);
         };
+        if self == Listing::Form {
+            return pass.forms(file, unit, isa);
+        }
         let optimized = pass.run_on(file, unit, isa, isa.into())?;
         let text = catch_panic(|| match self {
-            Listing::Analysis | Listing::Pass => {
+            Listing::Analysis | Listing::Form | Listing::Pass => {
                 let remarks: String = optimized
                     .remarks
                     .iter()

@@ -183,6 +183,7 @@ impl Emitter<'_> {
                     let ty = result.map(|result| self.form.ty(result));
                     let made = self.instruction(op, ty);
                     self.locate(made, *inst);
+                    self.note_sum(op, made);
                     result.iter().for_each(|&result| {
                         self.bind(result, self.pos.func.dfg.first_result(made))
                     });
@@ -193,8 +194,11 @@ impl Emitter<'_> {
                     way,
                     args,
                 } => self.exit(*cond, *when, *way, args),
-                Item::If { cond, arms, merges } => self.branch(*cond, arms, merges),
+                Item::If {
+                    cond, arms, merges, ..
+                } => self.branch(*cond, arms, merges),
                 Item::Loop(l) => self.counted_loop(l),
+                Item::Repeat(_) | Item::Assume(..) => unreachable!("the guard has replaced these"),
             }
         }
     }
@@ -205,7 +209,7 @@ impl Emitter<'_> {
         } else {
             self.values_of(args.iter().copied())
         };
-        let Way::Edge(branch, successor) = way else {
+        let (Way::Edge(branch, successor) | Way::Fail(branch, successor)) = way else {
             let sequel = if way == Way::Decline {
                 self.decline
             } else {

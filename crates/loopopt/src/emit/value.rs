@@ -1,7 +1,7 @@
 //! Emits nodes.
 
 use super::Emitter;
-use crate::form::{Def, Imm, Node, Op};
+use crate::form::{Def, Imm, Node, Op, checked_arithmetic};
 use clif_scev::{Expr, Kind};
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::{Inst, Opcode, Type, Value, types};
@@ -54,23 +54,19 @@ impl Emitter<'_> {
             return self.value(op.args[0]);
         }
         let inst = self.instruction(op, Some(ty));
-        let results = self.pos.func.dfg.inst_results(inst);
-        let (first, wanted) = (
-            results[0],
-            results[if let Imm::Nth(n) = op.imm {
-                usize::from(n)
-            } else {
-                0
-            }],
-        );
-        // The instruction that gives an overflow flag gives the sum too.
-        if let Some((plain, _)) = crate::lift::checked_arithmetic(op.opcode) {
+        self.note_sum(op, inst);
+        let nth = if let Imm::Nth(n) = op.imm { n } else { 0 };
+        self.pos.func.dfg.inst_results(inst)[usize::from(nth)]
+    }
+
+    /// An instruction that tests for overflow gives the sum too.
+    pub(super) fn note_sum(&mut self, op: &Op, inst: Inst) {
+        if let Some((plain, _)) = checked_arithmetic(op.opcode) {
             let sum = self.form.apply(plain, self.form.ty(op.args[0]), &op.args);
             if self.values[sum].is_none() && self.form.as_op(sum).is_some() {
-                self.bind(sum, first);
+                self.bind(sum, self.pos.func.dfg.first_result(inst));
             }
         }
-        wanted
     }
 
     /// Emits `op`, whose result has type `ty`.

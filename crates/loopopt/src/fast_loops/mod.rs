@@ -4,11 +4,13 @@ mod quota;
 mod screen;
 
 use crate::budget::Budget;
+use crate::context::Context;
 use crate::emit::splice;
 use crate::job::Job;
-use crate::lift::{Context, Paths, SlotContents};
+use crate::lift::Paths;
 use crate::plan::{Version, plan};
-use crate::select::Guess;
+use crate::rewrite::SlotContents;
+use crate::select::{Guess, Selection};
 use crate::share::{Guards, share_guards};
 use crate::ssa::{Closed, Structure, close_loops, prune_params, unshare_tables};
 use crate::target::Target;
@@ -49,17 +51,17 @@ pub(crate) fn run(job: &mut Job, settled: &EntitySet<Block>) -> bool {
         entries: &job.structure.entries,
         scev: job.structure.scev(job.func, &job.budget.meter),
         paths: &paths,
-        selection: &selection,
         slots: SlotContents::default(),
         embedder: job.embedder,
         anchors: &baseline.anchors,
         target,
         config: job.config,
         guess: Guess::default(),
-        unrolled: 0,
+        show: job.show,
     };
     let plans = plan_all(
         &mut cx,
+        &selection,
         Quota::new(&job.budget.meter, job.effort, job.budget.room(job.func)),
         &compact,
         &mut reasons,
@@ -143,11 +145,12 @@ fn emit_all(job: &mut Job, target: &Target, mut plans: Vec<(Loop, Vec<Version>)>
 /// has no plan, unless that of a loop around it serves it.
 fn plan_all<'a>(
     cx: &mut Context<'a>,
+    selection: &Selection,
     mut quota: Quota,
     compact: &'a Config,
     reasons: &mut Reasons,
 ) -> Vec<(Loop, Vec<Version>)> {
-    let (loops, config, selection) = (cx.loops, cx.config, cx.selection);
+    let (loops, config) = (cx.loops, cx.config);
     // The sort is stable, so a loop still comes before those inside it.
     let mut order: Vec<Loop> = loops.loops().collect();
     order.sort_by(|&a, &b| selection.weight(b).total_cmp(&selection.weight(a)));

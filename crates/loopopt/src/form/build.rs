@@ -2,12 +2,12 @@
 //!
 //! Linear integer arithmetic becomes an [`Affine`], constants fold, and the spellings of one
 //! comparison, extension or choice meet. Each rule holds for all inputs; what needs a guard
-//! is the lifter's business.
+//! is a pass's business.
 
 use super::{Affine, Def, Form, Imm, Node, Op, Range, is_word};
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{Opcode, Type, Value, types};
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 impl Form {
     /// The node for `op`, whose result has type `ty`.
@@ -102,6 +102,27 @@ impl Form {
         }
     }
 
+    /// The comparison of affines that holds when `cond != 0` equals `want`.
+    pub fn affine_comparison(&mut self, cond: Node, want: bool) -> Option<(IntCC, Affine, Affine)> {
+        let (cc, a, b) = match self.comparison(cond) {
+            Some(comparison) => comparison,
+            None => {
+                self.affine(cond)?;
+                (IntCC::NotEqual, cond, self.int(self.ty(cond), 0))
+            }
+        };
+        let cc = if want { cc } else { cc.complement() };
+        Some((cc, self.affine(a)?, self.affine(b)?))
+    }
+
+    /// The result of the division `op`, if its divisor is a constant that cannot make it trap.
+    pub fn safe_division(&mut self, op: &Op) -> Option<Node> {
+        use Opcode::*;
+        (matches!(op.opcode, Udiv | Sdiv | Urem | Srem)).then_some(())?;
+        self.as_const(op.args[1]).filter(|&d| d != 0 && d != -1)?;
+        Some(self.binary(op.opcode, op.args[0], op.args[1]))
+    }
+
     /// The value of `node`, if it is a float constant.
     pub fn as_float(&self, node: Node) -> Option<f64> {
         let op = self.as_op(node)?;
@@ -134,6 +155,34 @@ impl Form {
             node = op.args[0];
         }
         node
+    }
+
+    /// Conditions that all have to be as wanted for `cond != 0` to be `want`.
+    pub fn conjuncts(&self, cond: Node, want: bool) -> SmallVec<[(Node, bool); 2]> {
+        let (mut parts, mut work): (SmallVec<[_; 2]>, SmallVec<[_; 4]>) =
+            (SmallVec::new(), smallvec![cond]);
+        while let Some(cond) = work.pop() {
+            let cond = self.condition(cond);
+            // A flag that is compared with zero is a condition by itself.
+            if let Some((cc @ (IntCC::Equal | IntCC::NotEqual), flag, zero)) = self.comparison(cond)
+                && self.as_const(zero) == Some(0)
+                && self
+                    .as_op(self.condition(flag))
+                    .is_some_and(|op| op.imm == Imm::Nth(1))
+            {
+                parts.push((self.condition(flag), want == (cc == IntCC::NotEqual)));
+                continue;
+            }
+            match self.args_of(cond, if want { Opcode::Band } else { Opcode::Bor }) {
+                Some([a, b])
+                    if self.is_bool(a) && self.is_bool(b) && parts.len() + work.len() < 8 =>
+                {
+                    work.extend([b, a])
+                }
+                _ => parts.push((cond, want)),
+            }
+        }
+        parts
     }
 
     fn fold(&mut self, op: &Op, ty: Type) -> Option<Node> {
@@ -281,6 +330,11 @@ impl Form {
         }
         if self.as_const(a).is_some() && self.as_const(b).is_none() {
             return Some(self.compare(cc.swap_args(), b, a));
+        }
+        if matches!(cc, IntCC::Equal | IntCC::NotEqual)
+            && let Some(distance) = self.affine(a).and_then(|a| a.distance_from(self, b))
+        {
+            return Some(self.int(types::I8, ((distance == 0) == (cc == IntCC::Equal)).into()));
         }
         let (inner, x, y) = self
             .comparison(self.condition(a))

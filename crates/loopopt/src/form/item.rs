@@ -1,6 +1,7 @@
 //! The ordered part of the form: accesses, traps, exits, branches and loops.
 
-use super::{Form, Level, Node, Op};
+use super::{Affine, Form, Level, Node, Op};
+use clif_scev::Expr;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Inst, MemFlagsData, Opcode, StackSlot, Type};
 
@@ -33,8 +34,46 @@ pub(crate) enum Item {
         cond: Node,
         arms: [Vec<Item>; 2],
         merges: Vec<Merge>,
+        /// The original's branch, by which [`Form::bias`] knows it.
+        site: Option<Inst>,
     },
+    Repeat(Repeat),
     Loop(Loop),
+    /// What follows is right only where the claim holds. The guard has to see to that.
+    Assume(Claim, Why),
+}
+
+/// What an [`Item::Assume`] takes to be true.
+#[derive(Clone, Debug)]
+pub(crate) enum Claim {
+    /// This `i64` is not negative, read over the integers.
+    NotNegative(Affine),
+    /// Whether this invariant is other than zero.
+    Test(Node, bool),
+    /// The inner loop around it gets this far on its first iteration, unless this is negative.
+    /// Only a load that moves to the guard from later in that loop needs it.
+    Entered(Expr),
+}
+
+/// What an assumption is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Why {
+    /// An exit that ends the loop in the normal course of things is not taken.
+    Exit,
+    /// A check passes.
+    Check,
+    /// A branch goes one way.
+    Branch,
+    /// An index does not wrap.
+    Index,
+    /// An access stays in its memory.
+    Access,
+    /// A division cannot trap.
+    Division,
+    /// The formula for an inner loop's count holds.
+    Count,
+    /// A recurrence has its first value.
+    Start,
 }
 
 /// Where an exit leads.
@@ -46,6 +85,12 @@ pub(crate) enum Way {
     Resume,
     /// Where this successor of this branch of the original leads.
     Edge(Inst, usize),
+    /// The same, where that block reports a failure.
+    Fail(Inst, usize),
+    /// The same, where that block is in the loop, on a path that only the original has.
+    Slow(Inst, usize),
+    /// Out of the [`Repeat`] around it, whose results become the arguments.
+    Break,
 }
 
 /// A value that depends on which arm of an `If` ran.
@@ -63,6 +108,32 @@ pub(crate) struct Phi {
     pub next: Node,
     /// The value after the loop: the last `next`, or `init` if no pass ran.
     pub last: Node,
+}
+
+/// A loop as it was lifted, which runs until an exit leaves it.
+#[derive(Clone, Debug)]
+pub(crate) struct Repeat {
+    pub level: Level,
+    pub phis: Vec<Phi>,
+    pub body: Vec<Item>,
+    /// For the root, the parameters of the original's header on any iteration.
+    pub params: Vec<Node>,
+    pub results: Vec<Node>,
+}
+
+impl Repeat {
+    /// The loop that runs the body `count` times.
+    pub fn counted(self, count: Node, runs: bool) -> Loop {
+        Loop {
+            level: self.level,
+            count,
+            width: 1,
+            after: None,
+            runs,
+            phis: self.phis,
+            body: self.body,
+        }
+    }
 }
 
 /// A counted loop. Several in a row may share a level, each narrower than the one before.
@@ -95,12 +166,17 @@ pub(crate) struct Access {
     pub faults: bool,
     /// Its bytes are accessible on every iteration, whether or not the original reaches it.
     pub speculable: bool,
+    /// It is a load that is safe ahead of the nest, whatever the guard has tested.
+    pub anywhere: bool,
     /// The stack slot that the guard tests it to stay in.
     pub slot: Option<StackSlot>,
     pub spectre: Option<Spectre>,
 }
 
 impl Access {
+    /// The id of a load of a memory's length, which the original does not make.
+    pub const LENGTH: u32 = u32::MAX;
+
     pub fn bytes(&self) -> i64 {
         self.ty.bytes().into()
     }

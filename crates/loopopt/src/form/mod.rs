@@ -1,33 +1,35 @@
 //! The one form that every fast loop is planned in and emitted from.
 //!
 //! Pure values are hash-consed [`Node`]s that stand nowhere in particular. Whatever has an effect
-//! or an order is an [`Item`] in a tree of counted loops. An integer that is linear in the
-//! iteration numbers is an [`Affine`], so the form has no induction variables: the emitter picks
-//! them.
+//! or an order is an [`Item`] in a tree of loops. The passes make an [`Affine`] of each integer that
+//! is linear in the iteration numbers, and give each loop a count. The form then has no induction
+//! variables: the emitter picks them.
 
 mod affine;
 mod build;
 mod choice;
 mod item;
 mod op;
+mod print;
 mod range;
+mod verify;
 mod walk;
 
 pub(crate) use affine::{Affine, Renumbering};
 pub(crate) use choice::extremum_of;
 pub(crate) use clif_scev::is_word;
-pub(crate) use item::{Access, Item, Loop, Merge, Phi, Spectre, Way};
-pub(crate) use op::{Args, Imm, Op};
+pub(crate) use item::{Access, Claim, Item, Loop, Merge, Phi, Repeat, Spectre, Way, Why};
+pub(crate) use op::{Args, Imm, Op, checked_arithmetic};
 pub(crate) use range::Range;
-pub(crate) use walk::{NodeSet, each_item};
+pub(crate) use walk::{NodeSet, any_item, each_item, each_own};
 
 use crate::spare::{self, Spares};
 use clif_scev::{Expr, Exprs, Kind};
 use cranelift_codegen::entity::{PrimaryMap, entity_impl};
-use cranelift_codegen::ir::{Opcode, Type, Value};
+use cranelift_codegen::ir::{Inst, Opcode, Type, Value};
 use cranelift_codegen::packed_option::PackedOption;
 use hashbrown::HashTable;
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::hash::BuildHasher;
 use std::mem::take;
 
@@ -67,6 +69,7 @@ pub(crate) enum Def {
     Result,
 }
 
+#[derive(Clone)]
 struct NodeData {
     def: Def,
     ty: Type,
@@ -79,6 +82,7 @@ struct NodeData {
 }
 
 /// The nodes of one nest. Its expressions have no leaves but symbols, which number nodes.
+#[derive(Clone)]
 pub(crate) struct Form {
     pub exprs: Exprs,
     nodes: PrimaryMap<Node, NodeData>,
@@ -86,7 +90,11 @@ pub(crate) struct Form {
     index: HashTable<(Node, u64)>,
     deepest: u32,
     has_slots: bool,
+    biases: FxHashMap<Inst, f32>,
 }
+
+/// The longest chain of dependent pure operations.
+pub(crate) const MAX_CHAIN: u32 = 100;
 
 /// A form with more nodes than this does not leave its buffers to the next.
 const MAX_SPARE_NODES: usize = 2048;
@@ -106,6 +114,7 @@ impl Default for Form {
             index,
             deepest: 0,
             has_slots: false,
+            biases: FxHashMap::default(),
         }
     }
 }
@@ -159,6 +168,20 @@ impl Form {
     /// Whether any node is the address of a stack slot.
     pub fn has_slots(&self) -> bool {
         self.has_slots
+    }
+
+    /// How likely the `If` with this site is to run its first arm, if that is known.
+    pub fn bias(&self, site: Option<Inst>) -> Option<f32> {
+        self.biases.get(&site?).copied()
+    }
+
+    pub fn set_bias(&mut self, site: Inst, bias: f32) {
+        self.biases.insert(site, bias);
+    }
+
+    /// Whether `item` loads what is taken to be an invariant.
+    pub fn is_hoisted(&self, item: &Item) -> bool {
+        matches!(*item, Item::Load { result, .. } if self.varies(result) == 0)
     }
 
     /// The length of the longest chain of nodes under `node`.

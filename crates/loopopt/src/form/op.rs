@@ -185,3 +185,17 @@ impl Op {
         }
     }
 }
+
+/// The wrapping operation behind one that reports overflow, and whether it is signed.
+pub(crate) fn checked_arithmetic(opcode: Opcode) -> Option<(Opcode, bool)> {
+    use Opcode::*;
+    Some(match opcode {
+        UaddOverflow | UaddOverflowTrap => (Iadd, false),
+        SaddOverflow => (Iadd, true),
+        UsubOverflow => (Isub, false),
+        SsubOverflow => (Isub, true),
+        UmulOverflow => (Imul, false),
+        SmulOverflow => (Imul, true),
+        _ => return None,
+    })
+}

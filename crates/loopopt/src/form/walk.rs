@@ -1,6 +1,6 @@
 //! Traversals of nodes and items, and the removal of dead ones.
 
-use super::{Access, Def, Form, Item, Node};
+use super::{Access, Claim, Def, Form, Item, Loop, Node, Repeat};
 use clif_scev::{Expr, Kind};
 use cranelift_codegen::entity::EntityRef;
 use smallvec::SmallVec;
@@ -48,6 +48,21 @@ pub(crate) fn each_item<'a>(items: &'a [Item], f: &mut impl FnMut(&'a Item)) {
     }
 }
 
+/// Calls `f` on each of `items` and on what is in its arms, but not on what is in its loops.
+pub(crate) fn each_own<'a>(items: &'a [Item], f: &mut impl FnMut(&'a Item)) {
+    for item in items {
+        f(item);
+        if let Item::If { arms, .. } = item {
+            arms.iter().for_each(|arm| each_own(arm, f));
+        }
+    }
+}
+
+/// Whether `test` holds for one of `items` or of those inside them.
+pub(crate) fn any_item(items: &[Item], test: impl Fn(&Item) -> bool) -> bool {
+    items.iter().any(|item| item.any(&test))
+}
+
 impl Access {
     fn each_input(&self, f: &mut impl FnMut(Node)) {
         f(self.addr);
@@ -63,7 +78,9 @@ impl Item {
     pub fn children(&self) -> &[Vec<Item>] {
         match self {
             Item::If { arms, .. } => arms,
-            Item::Loop(l) => std::slice::from_ref(&l.body),
+            Item::Loop(Loop { body, .. }) | Item::Repeat(Repeat { body, .. }) => {
+                std::slice::from_ref(body)
+            }
             _ => &[],
         }
     }
@@ -71,7 +88,9 @@ impl Item {
     pub fn children_mut(&mut self) -> &mut [Vec<Item>] {
         match self {
             Item::If { arms, .. } => arms,
-            Item::Loop(l) => std::slice::from_mut(&mut l.body),
+            Item::Loop(Loop { body, .. }) | Item::Repeat(Repeat { body, .. }) => {
+                std::slice::from_mut(body)
+            }
             _ => &mut [],
         }
     }
@@ -82,7 +101,7 @@ impl Item {
     }
 
     pub fn has_loop(&self) -> bool {
-        self.any(&|item| matches!(item, Item::Loop(_)))
+        self.any(&|item| matches!(item, Item::Loop(_) | Item::Repeat(_)))
     }
 
     /// Whether it is a branch that only chooses between values.
@@ -117,6 +136,7 @@ impl Item {
             } => f(result),
             Item::If { merges, .. } => merges.iter().for_each(|merge| f(merge.result)),
             Item::Loop(l) => l.phis.iter().for_each(|phi| f(phi.last)),
+            Item::Repeat(r) => r.results.iter().copied().for_each(f),
             _ => {}
         }
     }
@@ -142,6 +162,11 @@ impl Item {
                 .flat_map(|p| [p.init, p.next])
                 .chain([l.count])
                 .for_each(f),
+            Item::Repeat(r) => (r.phis.iter().flat_map(|p| [p.init, p.next]))
+                .chain(r.params.iter().copied())
+                .for_each(f),
+            &Item::Assume(Claim::Test(cond, _), _) => f(cond),
+            Item::Assume(..) => {}
         }
     }
 }

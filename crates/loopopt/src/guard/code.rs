@@ -117,11 +117,32 @@ impl Guard {
         Ok(())
     }
 
+    /// Whether the guard has made `load` already.
+    pub fn has_loaded(&self, load: Node) -> bool {
+        let mut items = self.items.iter();
+        items.any(|item| matches!(*item, Item::Load { result, .. } if result == load))
+    }
+
+    /// Whether `atom` needs no load that is still to come, or that a pass has dropped.
+    fn is_at_hand(&self, form: &Form, atom: Expr) -> bool {
+        let (mut seen, mut is_at_hand) = (NodeSet::default(), true);
+        form.each_symbol(atom, &mut |_, symbol| {
+            form.reach(symbol, &mut seen, &mut |node| {
+                is_at_hand &= *form.def(node) != Def::Result || self.has_loaded(node)
+            })
+        });
+        is_at_hand
+    }
+
     /// Takes the untested ranges, and gives a value that is not zero if an atom is outside its own.
     fn any_out_of_range(&mut self, form: &mut Form) -> Option<Node> {
         // Ranges of one size share a shift.
         let mut by_bits: Vec<(u32, Node)> = Vec::new();
         for atom in std::mem::take(&mut self.untested) {
+            if !self.is_at_hand(form, atom) {
+                self.untested.push(atom);
+                continue;
+            }
             let range = self.assumed[&atom];
             let bits = (range.hi - range.lo + 1).trailing_zeros();
             let biased = form.exprs.offset(atom, -range.lo as i64);

@@ -19,7 +19,7 @@ mod widen;
 pub(crate) use solve::MAX_COUNT;
 
 use crate::Reason;
-use crate::form::{Affine, Form, Item, Level, Node, Range};
+use crate::form::{Affine, Claim, Form, Item, Node, Range, Why};
 use clif_scev::Expr;
 use cranelift_codegen::ir::types;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -101,19 +101,26 @@ impl Guard {
         });
     }
 
-    /// Lets the fast loop also run the iteration on which the exit required last is taken.
-    pub fn include_exit(&mut self, form: &mut Form) {
-        if let Some(exit) = self.conditions.iter_mut().rfind(|c| c.is_exit) {
-            exit.value = exit.value.shift(&mut form.exprs, Level::ROOT, -1);
+    /// Requires what an assumption claims.
+    pub fn assume_claim(&mut self, form: &Form, claim: &Claim, why: Why) {
+        match *claim {
+            Claim::NotNegative(ref value) if why == Why::Exit => self.require_exit(value.clone()),
+            Claim::NotNegative(ref value) => self.require(form, value.clone()),
+            Claim::Test(cond, want) => self.test(cond, want),
+            Claim::Entered(_) => {}
         }
     }
 
-    /// Whether the loop's own exit comes a constant number of iterations from where `value` turns
-    /// negative.
-    pub fn is_near_exit(&self, form: &Form, value: &Affine) -> bool {
-        self.conditions
-            .iter()
-            .any(|c| c.is_exit && c.value.distance(&form.exprs, value).is_some())
+    /// Takes back the conditions and the tests that have been required, as assumptions.
+    pub fn take_assumptions(&mut self, why: Why) -> impl Iterator<Item = Item> {
+        let conditions = self.conditions.drain(..).map(move |c| {
+            Item::Assume(
+                Claim::NotNegative(c.value),
+                if c.is_exit { Why::Exit } else { why },
+            )
+        });
+        let tests = self.tests.drain(..);
+        conditions.chain(tests.map(move |(cond, want)| Item::Assume(Claim::Test(cond, want), why)))
     }
 
     /// Requires that `cond != 0` equals `want`.

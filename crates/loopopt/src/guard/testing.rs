@@ -42,6 +42,7 @@ pub(crate) fn access(id: u32, addr: Node, bytes: i64) -> Access {
         flags: MemFlagsData::new(),
         faults: false,
         speculable: false,
+        anywhere: false,
         slot: None,
         spectre: None,
     }

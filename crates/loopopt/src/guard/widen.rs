@@ -2,7 +2,7 @@
 
 use super::Guard;
 use super::exact::SUM_BITS;
-use crate::form::{Affine, Form, Range};
+use crate::form::{Affine, Form, Node, Range};
 use clif_scev::{Expr, Exprs};
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{Opcode, Type, types};
@@ -167,6 +167,16 @@ impl Guard {
             b.sub(&mut form.exprs, &a)
                 .offset(&mut form.exprs, -i64::from(strict)),
         )
+    }
+
+    /// The margin by which `cond != 0` equals `want`, and whether it comes from a `!=`.
+    pub fn margin_of(&mut self, form: &mut Form, cond: Node, want: bool) -> Option<(Affine, bool)> {
+        let ((cc, a, b), mark) = (form.affine_comparison(cond, want)?, self.mark());
+        let margin = self.margin(form, cc, &a, &b);
+        if margin.is_none() {
+            self.rollback(mark);
+        }
+        margin.map(|margin| (margin, cc == IntCC::NotEqual))
     }
 
     /// The margin of `a != b`: the distance still to go, less one. The guard requires that the two

@@ -10,7 +10,7 @@ const ARRAY_REACH: u64 = 1024;
 const ROWS_REACH: u64 = 3;
 
 /// What memory `access` is in.
-pub(crate) fn origin(access: &Access) -> Origin {
+fn origin(access: &Access) -> Origin {
     Origin {
         flags: access.flags,
         slot: access.slot,

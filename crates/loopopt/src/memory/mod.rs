@@ -8,7 +8,7 @@ mod overlap;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use alias::{known_overlap, may_alias, origin};
+pub(crate) use alias::{known_overlap, may_alias};
 pub(crate) use apart::Apart;
 
 use crate::Reason;

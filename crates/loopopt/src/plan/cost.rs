@@ -1,6 +1,9 @@
 //! Estimates the cycles that a form takes. Only the order of two estimates means anything.
 
-use crate::form::{Affine, Def, Form, Item, Level, Loop, Node, NodeSet, Spectre, each_item};
+use crate::form::{
+    Affine, Def, Form, Item, Level, Loop, Node, NodeSet, Phi, Repeat, Spectre, each_item, each_own,
+};
+use crate::rewrite::{Fate, Nest};
 use crate::target::Target;
 use cranelift_codegen::ir::Opcode;
 use rustc_hash::FxHashMap;
@@ -13,6 +16,8 @@ const SPECTRE_GUARD: u32 = 3;
 const SHARED_STEP: u64 = 256;
 /// Registers of each class that are taken to hold pointers, counts and other invariants.
 const RESERVED: u32 = 4;
+/// An arm that runs less often than this costs nothing.
+const RARE: f32 = 0.1;
 /// What a loop is taken to run when its count is not a constant.
 const USUAL_COUNT: f32 = 128.0;
 
@@ -36,16 +41,6 @@ impl Work {
 
     pub fn is_held_up(self) -> bool {
         self.latency as f32 > self.instructions as f32 / ISSUE_WIDTH
-    }
-}
-
-/// Calls `f` on each of `items` and on what is in its arms, but not on what is in its loops.
-pub(super) fn each_own<'a>(items: &'a [Item], f: &mut impl FnMut(&'a Item)) {
-    for item in items {
-        f(item);
-        if let Item::If { arms, .. } = item {
-            arms.iter().for_each(|arm| each_own(arm, f));
-        }
     }
 }
 
@@ -84,10 +79,52 @@ pub(crate) fn overflow(target: &Target, run: &[Item]) -> Option<(usize, usize)> 
     Some((loads - room, room))
 }
 
-/// The stores and loads that Cranelift adds to the original of `l` for want of registers.
-pub(super) fn spills(target: &Target, l: &Loop) -> u32 {
-    let overflows = load_runs(&l.body).filter_map(|run| overflow(target, run));
-    overflows.map(|(excess, _)| 2 * excess as u32).sum()
+/// Like [`each_own`], without the arms that hardly ever run.
+fn each_likely<'a>(form: &Form, items: &'a [Item], f: &mut impl FnMut(&'a Item)) {
+    for item in items {
+        f(item);
+        if let Item::If { arms, site, .. } = item {
+            let shares = form
+                .bias(*site)
+                .map_or([1.0; 2], |first| [first, 1.0 - first]);
+            let likely = arms.iter().zip(shares).filter(|arm| arm.1 > RARE);
+            likely.for_each(|(arm, _)| each_likely(form, arm, f));
+        }
+    }
+}
+
+/// The cycles that the lifted loop `r` takes for what is now one iteration of it in `nest`.
+pub(super) fn original(nest: &Nest, target: &Target, r: &Repeat) -> f32 {
+    let (form, fate) = (&nest.form, |level: Level| nest.fates[usize::from(level.0)]);
+    let mut work = straight_work(
+        form,
+        target,
+        r.level,
+        &r.body,
+        r.phis.iter().map(|phi| phi.next),
+    );
+    work.latency = latency(form, target, &r.phis, &r.body);
+    // Cranelift spills what does not fit, where the emitter would have avoided that.
+    let overflows = load_runs(&r.body).filter_map(|run| overflow(target, run));
+    work.instructions += overflows.map(|(excess, _)| 2 * excess as u32).sum::<u32>();
+    let mut cycles = work.cycles();
+    each_likely(form, &r.body, &mut |item| {
+        let Item::Repeat(inner) = item else { return };
+        let mut trips = if let Fate::Unrolled(trips) = fate(inner.level) {
+            trips as f32
+        } else {
+            0.0
+        };
+        each_item(&nest.body, &mut |item| match item {
+            Item::Loop(l) if l.level == inner.level => trips = iterations(form, l),
+            _ => {}
+        });
+        cycles += trips * original(nest, target, inner);
+    });
+    match fate(r.level) {
+        Fate::Rerolled(copies) => cycles / copies as f32,
+        _ => cycles,
+    }
 }
 
 pub(super) fn work(form: &Form, target: &Target, l: &Loop) -> Work {
@@ -100,7 +137,7 @@ pub(super) fn work(form: &Form, target: &Target, l: &Loop) -> Work {
     );
     work.instructions += 2;
     if !l.phis.is_empty() {
-        work.latency = latency(form, target, l);
+        work.latency = latency(form, target, &l.phis, &l.body);
     }
     work
 }
@@ -116,8 +153,10 @@ pub(super) fn straight_work(
     let (mut work, mut seen) = (Work::default(), NodeSet::default());
     let mut roots: Vec<Node> = extra.collect();
     let mut guarded: Vec<&Affine> = Vec::new();
-    each_own(items, &mut |item| {
+    each_likely(form, items, &mut |item| {
         work.instructions += match item {
+            // Cranelift takes it out of the loop.
+            Item::Load { access, .. } if access.anywhere && access.flags.can_move() => 0,
             Item::Trap { op, .. } => target.scalar_cost(op.opcode),
             Item::Loop(_) => 6,
             _ => 1,
@@ -196,9 +235,9 @@ pub(super) fn straight_work(
     work
 }
 
-fn latency(form: &Form, target: &Target, l: &Loop) -> u32 {
+fn latency(form: &Form, target: &Target, phis: &[Phi], body: &[Item]) -> u32 {
     let mut feeds: Vec<(Node, u32, crate::form::Args)> = Vec::new();
-    each_own(&l.body, &mut |item| match item {
+    each_own(body, &mut |item| match item {
         Item::Load { result, access } => feeds.push((
             *result,
             target.latency(Opcode::Load, access.ty),
@@ -222,7 +261,7 @@ fn latency(form: &Form, target: &Target, l: &Loop) -> u32 {
     let roots: Vec<Node> = feeds
         .iter()
         .flat_map(|feed| feed.2.iter().copied())
-        .chain(l.phis.iter().map(|phi| phi.next))
+        .chain(phis.iter().map(|phi| phi.next))
         .collect();
     for root in roots {
         form.reach(root, &mut seen, &mut |n| {
@@ -233,7 +272,7 @@ fn latency(form: &Form, target: &Target, l: &Loop) -> u32 {
         });
     }
     feeds.sort_unstable_by_key(|feed| feed.0);
-    let chain = |phi: &crate::form::Phi| {
+    let chain = |phi: &Phi| {
         let mut ready: FxHashMap<Node, u32> = [(phi.node, 0)].into_iter().collect();
         for (node, delay, from) in &feeds {
             if let Some(start) = from.iter().filter_map(|n| ready.get(n)).max() {
@@ -242,8 +281,17 @@ fn latency(form: &Form, target: &Target, l: &Loop) -> u32 {
         }
         ready.get(&phi.next).copied().unwrap_or(0)
     };
-    // Jammed phis are all alike, and a few of them tell.
-    l.phis.iter().take(4).map(chain).max().unwrap_or(0)
+    // Jammed phis are all alike, and a few of them tell. So do counters.
+    let is_counter = |phi: &&Phi| {
+        form.other_arg(phi.next, Opcode::Iadd, phi.node)
+            .is_some_and(|step| form.varies(step) == 0)
+    };
+    phis.iter()
+        .filter(|phi| !is_counter(phi))
+        .take(4)
+        .map(chain)
+        .max()
+        .unwrap_or(0)
 }
 
 /// The iterations that `l` is taken to have.
@@ -265,17 +313,12 @@ pub(super) fn nest_iterations(form: &Form, l: &Loop) -> f32 {
     inner.sum::<f32>().max(1.0)
 }
 
-/// Like [`cycles`], with the work that `work_of` gives for each loop.
-pub(super) fn per_iteration(form: &Form, l: &Loop, work_of: &dyn Fn(&Loop) -> Work) -> f32 {
-    let inner = loops_in(&l.body)
-        .into_iter()
-        .map(|inner| iterations(form, inner) * per_iteration(form, inner, work_of));
-    (work_of(l).cycles() + inner.sum::<f32>()) / l.width as f32
-}
-
 /// The cycles for one iteration of `l` and the loops inside it.
 pub(super) fn cycles(form: &Form, target: &Target, l: &Loop) -> f32 {
-    per_iteration(form, l, &|l| work(form, target, l))
+    let inner = loops_in(&l.body)
+        .into_iter()
+        .map(|inner| iterations(form, inner) * cycles(form, target, inner));
+    (work(form, target, l).cycles() + inner.sum::<f32>()) / l.width as f32
 }
 
 /// About how many instructions `items` become, at most. Each loop emits its own constants.

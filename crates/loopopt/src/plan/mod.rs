@@ -1,25 +1,25 @@
 //! Decides which fast loops go ahead of a loop. A plan is plain data; nothing here edits the function.
 
 mod cost;
-mod draft;
 mod schedule;
 mod version;
 
 pub(crate) use cost::{load_runs, overflow};
 
+use crate::context::Context;
 use crate::form::{Form, Item, Node};
-use crate::lift::{Context, Options, Splits};
-use crate::{Outcome, Reason, Shape, Transform, Transforms};
+use crate::lift::{Lifted, MAX_LEVELS, lift};
+use crate::rewrite::{Fate, MAX_UNROLLED, Options};
+use crate::{Outcome, Reason, Shape, Stage, Transform, Transforms};
 use clif_scev::Loop;
 use cranelift_codegen::ir::{Block, Value};
-use version::{Planned, Role, version};
+use std::fmt::Display;
+use version::{Planned, Role};
 
-/// A loop of at most this many iterations may be replaced by them.
-const MAX_UNROLLED_ROOT: u64 = 32;
-/// The same for a loop inside a nest.
-const MAX_UNROLLED_INNER: u64 = 16;
-/// An inner loop this short is unrolled without a look at the alternative.
-const ALWAYS_UNROLLED: u64 = 4;
+/// A loop inside a nest is replaced by its iterations if it has at most this many.
+const MAX_UNROLLED_INNER: u32 = 16;
+/// A loop this short is unrolled without a look at the alternative.
+const ALWAYS_UNROLLED: u32 = 4;
 
 /// One guarded fast loop.
 pub(crate) struct Version {
@@ -71,217 +71,222 @@ impl Version {
     }
 }
 
+/// Makes the versions of one lifted nest.
+struct Planner<'p, 'a> {
+    cx: &'p mut Context<'a>,
+    lifted: &'p Lifted,
+    /// What became of each loop in the latest version, whether or not that succeeded.
+    fates: [Fate; MAX_LEVELS],
+}
+
 /// The fast loops for the nest at `root`, in the order in which they run.
 pub(crate) fn plan(cx: &mut Context, root: Loop) -> Result<Vec<Version>, Reason> {
-    let unrolls = cx.config.allows(Transform::FullUnroll);
+    let lifted = &lift(cx, root)?;
+    let text = &std::fmt::from_fn(|f| {
+        lifted
+            .form
+            .display(&[Item::Repeat(lifted.root.clone())])
+            .fmt(f)
+    });
+    (cx.show)(
+        "lift",
+        Stage::Form {
+            header: cx.loops.header(root),
+            text,
+        },
+    );
     let options = Options {
-        unroll_inner: match (unrolls, cx.guess.is_marginal) {
-            (false, _) => 0,
-            (true, true) => ALWAYS_UNROLLED,
-            (true, false) => MAX_UNROLLED_INNER,
+        unroll_inner: if cx.guess.is_marginal {
+            ALWAYS_UNROLLED
+        } else {
+            MAX_UNROLLED_INNER
         },
         ..Options::default()
     };
-    // The analysis is dear, so it is asked for a count only once something suggests a small one.
-    let mut loops = (!cx.guess.is_brief).then(|| looping(cx, root, &options));
-    let may_be_brief = loops.as_ref().is_none_or(|loops| {
-        let is_brief = |version: &Version| version.most <= MAX_UNROLLED_ROOT as i64;
-        cx.guess.is_hot
-            && loops
-                .as_ref()
-                .map_or(true, |versions| versions.iter().all(is_brief))
-    });
-    let unrolled = (unrolls && may_be_brief)
-        .then(|| unrolled(cx, root, &options))
-        .flatten();
-    let mut loops = || loops.take().unwrap_or_else(|| looping(cx, root, &options));
-    let Some((trips, unrolled)) = unrolled else {
-        return loops();
+    let mut planner = Planner {
+        cx,
+        lifted,
+        fates: Default::default(),
     };
-    // A loop has its set-up to pay for.
-    let is_faster = |versions: &Vec<Version>| {
-        let mut totals = versions.iter().map(|version| version.cycles * trips as f32);
-        totals.all(|cycles| cycles + 3.0 < unrolled.cycles)
-    };
-    let loops = (trips > ALWAYS_UNROLLED).then(loops).and_then(Result::ok);
-    Ok(loops.filter(is_faster).unwrap_or_else(|| vec![unrolled]))
-}
-
-/// The count of `root` and a version with all its iterations, if they are few.
-fn unrolled(cx: &mut Context, root: Loop, options: &Options) -> Option<(u64, Version)> {
-    let trips = cx
-        .constant_trips(root)
-        .filter(|&trips| trips <= MAX_UNROLLED_ROOT)?;
-    let options = Options {
-        unroll_root: true,
-        ..options.clone()
-    };
-    Some((
-        trips,
-        version(cx, root, &options, Role::Unrolled).ok()?.version,
-    ))
-}
-
-/// The main version, with inner loops of a constant count unrolled if that is faster.
-fn main_version(cx: &mut Context, root: Loop, options: Options) -> Result<Planned, Reason> {
-    cx.unrolled = 0;
-    let main = version(cx, root, &options, Role::Main);
-    if cx.unrolled <= if main.is_ok() { ALWAYS_UNROLLED } else { 0 } {
-        return main;
-    }
-    let unroll_inner = if cx.unrolled > ALWAYS_UNROLLED {
-        ALWAYS_UNROLLED
-    } else {
-        0
-    };
-    match (
-        main,
-        version(
-            cx,
-            root,
-            &Options {
-                unroll_inner,
-                ..options
-            },
-            Role::Main,
-        ),
-    ) {
-        (Ok(main), Ok(rolled)) if rolled.version.cycles < main.version.cycles => Ok(rolled),
-        (Err(_), Ok(rolled)) => Ok(rolled),
-        (main, _) => main,
-    }
-}
-
-/// A version that runs the next few iterations as they are, once.
-fn peeled(
-    cx: &mut Context,
-    root: Loop,
-    options: &Options,
-    most: i64,
-    role: Role,
-) -> Result<Version, Reason> {
-    let options = Options {
-        peel: Some(most),
-        splits: Splits::default(),
-        ..options.clone()
-    };
-    Ok(Version {
-        reenters: false,
-        ..version(cx, root, &options, role)?.version
-    })
-}
-
-/// The fast loops that keep `root` a loop.
-fn looping(cx: &mut Context, root: Loop, options: &Options) -> Result<Vec<Version>, Reason> {
     // A search that another loop repeats mostly ends at once, and then no guard is worth its cost.
-    let waits =
-        cx.guess.searches && cx.loops.parent(root).is_some() && cx.loops.children(root).is_empty();
-    let options = Options {
+    let loops = planner.cx.loops;
+    let waits = planner.cx.guess.searches
+        && loops.parent(root).is_some()
+        && loops.children(root).is_empty();
+    let main = planner.main_version(Options {
         resumed: waits,
         ..options.clone()
+    });
+    // A loop has its set-up to pay for.
+    let is_faster = |trips: u32, unrolled: &Version| {
+        trips > ALWAYS_UNROLLED
+            && main
+                .as_ref()
+                .is_ok_and(|main| main.version.cycles * trips as f32 + 3.0 < unrolled.cycles)
     };
-    let mut versions = sequence(cx, root, options)?;
+    let options = Options {
+        unroll_root: true,
+        ..options
+    };
+    if let Fate::Brief(trips) = planner.fates[0]
+        && let Ok(unrolled) = planner.version(&options, Role::Unrolled)
+        && !is_faster(trips, &unrolled.version)
+    {
+        return Ok(vec![unrolled.version]);
+    }
+    let mut versions = planner.sequence(root, main?, waits)?;
     versions
         .iter_mut()
         .for_each(|version| version.waits = waits);
     Ok(versions)
 }
 
-/// The main version, with those that have to run before it and those that are worth running after.
-fn sequence(cx: &mut Context, root: Loop, first: Options) -> Result<Vec<Version>, Reason> {
-    let resumed = first.resumed;
-    let mut main = main_version(cx, root, first)?;
-    let fresh = Options {
-        resumed,
-        ..main.options.clone()
-    };
-    let reenters = main.version.reenters;
-    let mut versions = Vec::new();
-    // If the original comes back to the fast loops, it can run the first iterations itself.
-    if main.options.splits.peel > 0 && !reenters {
-        versions.push(peeled(
-            cx,
-            root,
-            &fresh,
-            main.options.splits.peel,
-            Role::Peel,
-        )?);
-    } else if let Some(load) = main.alignment.filter(|_| !reenters) {
-        versions.push(peeled(cx, root, &fresh, 15, Role::Align(load))?);
-        main = version(
-            cx,
-            root,
+impl Planner<'_, '_> {
+    /// The main version, with inner loops of a constant count unrolled if that is faster.
+    fn main_version(&mut self, options: Options) -> Result<Planned, Reason> {
+        let main = self.version(&options, Role::Main);
+        let (fates, trips) = (self.fates, |fate| {
+            if let Fate::Unrolled(trips) = fate {
+                trips
+            } else {
+                0
+            }
+        });
+        let longest = fates.map(trips).into_iter().fold(0, u32::max);
+        if longest <= if main.is_ok() { ALWAYS_UNROLLED } else { 0 } {
+            return main;
+        }
+        let unroll_inner = if longest > ALWAYS_UNROLLED {
+            ALWAYS_UNROLLED
+        } else {
+            0
+        };
+        let rolled = self.version(
             &Options {
-                resumed: true,
-                ..main.options
+                unroll_inner,
+                ..options
             },
             Role::Main,
-        )?;
-        if main.version.reenters {
-            return Err(Reason::Poll);
+        );
+        self.fates[0] = if let Fate::Brief(_) = fates[0] {
+            fates[0]
+        } else {
+            self.fates[0]
+        };
+        match (main, rolled) {
+            (Ok(main), Ok(rolled)) if rolled.version.cycles < main.version.cycles => Ok(rolled),
+            (Err(_), Ok(rolled)) => Ok(rolled),
+            (main, _) => main,
         }
     }
-    let Planned {
-        version: first,
-        options,
-        stops,
-        wants_plain,
-        leaves_little,
-        ..
-    } = main;
-    let most = first.most;
-    versions.push(first);
-    let follows = |cx: &mut Context, options: &Options, role| {
-        version(cx, root, options, role)
-            .ok()
-            .map(|next| next.version)
-            .filter(|next| reenters || !next.reenters)
-    };
-    let second = options.splits.second();
-    if second.is_some() || stops && cx.config.allows(Transform::Version) {
-        let has_gap = options.splits.has_gap || stops;
+
+    /// A version that runs the next few iterations as they are, once.
+    fn peeled(&mut self, options: &Options, most: i64, role: Role) -> Result<Version, Reason> {
         let options = Options {
-            resumed: true,
-            splits: second.unwrap_or_else(|| options.splits.clone()),
-            ..options
+            peel: Some(most),
+            ..options.clone()
         };
-        if let Some(second) = follows(cx, &options, Role::Second) {
-            versions.extend(
-                (has_gap && !reenters)
-                    .then(|| peeled(cx, root, &options, 1, Role::Peel).ok())
-                    .flatten(),
-            );
-            versions.push(second);
+        Ok(Version {
+            reenters: false,
+            ..self.version(&options, role)?.version
+        })
+    }
+
+    /// A version for after the main one, unless it alone would have the original come back.
+    fn follower(&mut self, options: &Options, role: Role, reenters: bool) -> Option<Version> {
+        let next = self.version(options, role).ok()?.version;
+        (reenters || !next.reenters).then_some(next)
+    }
+
+    /// The `main` version, with those that have to run before it and those that are worth running
+    /// after. The original has `resumed` before the first, or it has not.
+    fn sequence(
+        &mut self,
+        root: Loop,
+        mut main: Planned,
+        resumed: bool,
+    ) -> Result<Vec<Version>, Reason> {
+        let (fresh, reenters) = (
+            Options {
+                resumed,
+                ..main.options.clone()
+            },
+            main.version.reenters,
+        );
+        let mut versions = Vec::new();
+        // If the original comes back to the fast loops, it can run the first iterations itself.
+        if main.splits.peel > 0 && !reenters {
+            versions.push(self.peeled(&fresh, main.splits.peel, Role::Peel)?);
+        } else if let Some(load) = main.alignment.filter(|_| !reenters) {
+            versions.push(self.peeled(&fresh, 15, Role::Align(load))?);
+            main = self.version(
+                &Options {
+                    resumed: true,
+                    ..main.options
+                },
+                Role::Main,
+            )?;
+            if main.version.reenters {
+                return Err(Reason::Poll);
+            }
         }
-    } else if !reenters && !cx.guess.is_marginal && cx.loops.children(root).is_empty() {
-        // The original would run often where arrays overlap, and for the short counts of a nest.
-        let may_be_short =
-            cx.loops.parent(root).is_some() && !options.resumed && most > MAX_UNROLLED_ROOT as i64;
-        if wants_plain || may_be_short {
-            let (role, at) = if wants_plain {
-                (Role::Plain, versions.len())
-            } else {
-                (Role::Short, 0)
+        let Planned {
+            version: first,
+            options,
+            splits,
+            stops,
+            wants_plain,
+            leaves_little,
+            ..
+        } = main;
+        let (most, loops) = (first.most, self.cx.loops);
+        versions.push(first);
+        if splits.second.is_some() || stops && self.cx.config.allows(Transform::Version) {
+            let options = Options {
+                resumed: true,
+                is_second: true,
+                ..options
             };
-            let plain = |keeps_checks: bool| {
+            if let Some(second) = self.follower(&options, Role::Second, reenters) {
+                let has_gap = (splits.has_gap || stops) && !reenters;
+                versions.extend(
+                    has_gap
+                        .then(|| self.peeled(&options, 1, Role::Peel).ok())
+                        .flatten(),
+                );
+                versions.push(second);
+            }
+        } else if !reenters && !self.cx.guess.is_marginal && loops.children(root).is_empty() {
+            // The original would run often where arrays overlap, and for the short counts of a nest.
+            let may_be_short =
+                loops.parent(root).is_some() && !options.resumed && most > MAX_UNROLLED.into();
+            let (role, at) = match (wants_plain, may_be_short) {
+                (true, _) => (Role::Plain, versions.len()),
+                (false, true) => (Role::Short, 0),
+                _ => return Ok(versions),
+            };
+            let plain = [false, true].into_iter().find_map(|keeps_checks| {
                 // If it runs only in the main loop's stead, the two have the same bounds.
                 let instead = wants_plain && leaves_little && !keeps_checks;
-                let options = Options {
-                    keeps_checks,
-                    resumed: if instead {
-                        options.resumed
-                    } else {
-                        wants_plain
-                    },
-                    ..options.clone()
+                let resumed = if instead {
+                    options.resumed
+                } else {
+                    wants_plain
                 };
-                let plain = follows(cx, &options, role)?;
+                let plain = self.follower(
+                    &Options {
+                        keeps_checks,
+                        resumed,
+                        ..options.clone()
+                    },
+                    role,
+                    false,
+                )?;
                 versions.last_mut()?.skips_others = instead;
                 Some(plain)
-            };
-            let plain = [false, true].into_iter().find_map(plain);
+            });
             versions.splice(at..at, plain);
         }
+        Ok(versions)
     }
-    Ok(versions)
 }

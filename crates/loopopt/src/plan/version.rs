@@ -1,14 +1,13 @@
 //! Makes one finished fast loop of a nest, if it pays.
 
-use super::Version;
-use super::cost::{self, Work, loops_in};
-use super::draft::{Draft, Scheduled, best_schedule};
-use crate::form::{Form, Item, Level, Loop, Node, each_item};
-use crate::guard::Guard;
-use crate::lift::{Context, Nest, Options, lift};
-use crate::memory::{Apart, Memory, Proof};
-use crate::replicate::{Schedule, replicate};
-use crate::rewrite::Flatten;
+use super::cost::{self, loops_in};
+use super::schedule::{Scheduled, best_schedule};
+use super::{Planner, Version};
+use crate::context::Context;
+use crate::form::{Access, Form, Item, Level, Loop, Node, Repeat, any_item, each_item};
+use crate::memory::Proof;
+use crate::replicate::replicate;
+use crate::rewrite::{self, Flatten, Nest, Options, Splits};
 use crate::{Reason, Transform};
 use cranelift_codegen::ir::{Inst, Opcode, types};
 
@@ -59,8 +58,9 @@ impl Role {
 /// A version, and what it asks of those around it.
 pub(super) struct Planned {
     pub version: Version,
-    /// What it was lifted with, and what that lift assumed.
+    /// What it was made with in the end.
     pub options: Options,
+    pub splits: Splits,
     pub alignment: Option<Inst>,
     /// It stops before one iteration that it cannot run.
     pub stops: bool,
@@ -70,163 +70,124 @@ pub(super) struct Planned {
     pub leaves_little: bool,
 }
 
-/// Lifts the nest, and hoists only the loads that the guard can keep apart from its stores.
-fn lift_and_separate(
-    cx: &mut Context,
-    root: clif_scev::Loop,
-    options: &mut Options,
-    role: Role,
-) -> Result<(Nest, Proof), Reason> {
-    // To pin a load can make addresses unknown, and so pin others.
-    for _ in 0..4 {
-        let mut nest = lift(cx, root, options)?;
-        if nest.is_trial(options) {
-            (role == Role::Main)
-                .then_some(())
-                .ok_or(Reason::Unprofitable)?;
-            (options.resumed, options.splits) = (true, nest.splits);
-            continue;
-        }
-        let mut proof = Proof {
-            guard: nest.guard.clone(),
-            apart: Apart::default(),
+impl Planner<'_, '_> {
+    /// Plans one fast loop for the nest.
+    pub(super) fn version(&mut self, options: &Options, role: Role) -> Result<Planned, Reason> {
+        // An iteration is peeled because it is not like the others.
+        let skips_overlap = matches!(role, Role::Peel | Role::Plain | Role::Short);
+        let mut options = Options {
+            skips_overlap,
+            ..options.clone()
         };
-        // Pinning finds no count, and only a search or the check of an index can do without one.
-        let is_endless = nest.guard.constant_count(&nest.form).is_some()
+        let (mut nest, outcome) = rewrite::guarded(self.cx, self.lifted, &mut options);
+        self.fates = nest.fates;
+        outcome?;
+        let cx = &mut *self.cx;
+        // Only a search or the check of an index can do without a count.
+        let is_endless = nest.proof.guard.constant_count(&nest.form).is_some()
             || !nest.transforms.contains(Transform::RemoveChecks);
-        if role == Role::Main && !nest.counted && nest.has_stores && is_endless {
+        let stores = any_item(&nest.body, |item| matches!(item, Item::Store { .. }));
+        if role == Role::Main && !nest.counted && stores && is_endless {
             return Err(Reason::NoCountedExit);
         }
-        let pinned = options.pinned.loads.len();
-        if !nest.hoisted.is_empty() {
-            let memory = Memory::new(&mut nest.form, &nest.hoisted, &nest.body);
-            let (loads, others) = memory.sites.split_at(nest.hoisted.len());
-            for load in loads {
-                // An iteration is peeled because it is not like the others.
-                let mut apart = |other| {
-                    !load.depends(other)
-                        || !matches!(role, Role::Peel | Role::Plain | Role::Short)
-                            && memory
-                                .separate(&mut nest.form, &mut proof, load, other)
-                                .is_ok()
-                };
-                if !others.iter().all(&mut apart) {
-                    options.pinned.loads.push(load.access.inst);
-                }
-            }
-        }
-        if options.pinned.loads.len() == pinned {
-            return Ok((nest, proof));
-        }
-    }
-    Err(Reason::TooLarge)
-}
+        let original = Original::of(cx, &mut nest, &self.lifted.root);
+        let is_nest = nest.is_nest();
+        let complete =
+            is_nest || role == Role::Main && (nest.splits.in_sequence || nest.proof.apart.splits);
+        let Scheduled {
+            schedule,
+            declined,
+            alignment,
+        } = scheduled(cx, &mut nest, role, complete)?;
 
-/// Plans one fast loop for the nest at `root`.
-pub(super) fn version(
-    cx: &mut Context,
-    root: clif_scev::Loop,
-    options: &Options,
-    role: Role,
-) -> Result<Planned, Reason> {
-    let mut options = options.clone();
-    let (mut nest, proof) = lift_and_separate(cx, root, &mut options, role)?;
-    let draft = Draft {
-        body: std::mem::take(&mut nest.body),
-        proof,
-        state: nest.state.clone(),
-        transforms: nest.transforms,
-    };
-    let original = Original::of(cx, &mut nest, &draft);
-    let complete = nest.is_nest()
-        || role == Role::Main && (nest.splits.in_sequence || draft.proof.apart.splits);
-    let Scheduled {
-        draft,
-        schedule,
-        declined,
-        alignment,
-    } = scheduled(cx, &mut nest, draft, role, complete)?;
-    let Draft {
-        body,
-        proof: Proof { guard, apart },
-        state,
-        mut transforms,
-    } = draft;
-
-    let fewest = fewest_iterations(&nest, &guard, role)?;
-    let (is_nest, form) = (nest.is_nest(), &mut nest.form);
-    let most = guard.most(form);
-    if role.is_wide() && !complete && most < fewest {
-        return Err(Reason::Unprofitable);
-    }
-    let step = schedule
-        .steps(Level::ROOT)
-        .last()
-        .map_or(1, |shape| shape.width());
-    let leaves_little = guard.has_several_limits() && i64::from(step) <= FEWEST_ITERATIONS;
-    let (weight, fewest) = match original.and_then(|original| original.weight) {
-        Some(weight) => (weight, fewest),
-        None => (form.int(types::I64, 1), if is_nest { 1 } else { fewest }),
-    };
-    let below = (role == Role::Short).then_some(FEWEST_ITERATIONS);
-    let mut items = guard.finish(form, weight, fewest, below, step)?;
-    let guard = items.len();
-    items.extend(replicate(
-        form, cx.target, &apart, &state, &schedule, &body,
-    )?);
-
-    let mut levels = Vec::new();
-    each_item(&body, &mut |item| {
-        if let Item::Loop(l) = item {
-            levels.push(schedule.steps(l.level)[0]);
-        }
-    });
-    let cycles = cycles(cx, form, original, &body, &items[guard..])?;
-    if role.is_wide() || matches!(role, Role::Plain | Role::Short) {
-        let is_scalar = levels.iter().all(|shape| shape.lanes == 1);
-        let share = match cx.guess.is_marginal {
-            true => WELL_WORTH_IT,
-            false if options.keeps_checks => 1.0,
-            false => PROFITABLE,
-        };
-        let is_slow = original.is_some_and(|original| cycles > share * original.cycles);
-        if !nest.counted && is_scalar && !transforms.contains(Transform::RemoveChecks) {
-            return Err(Reason::NoCountedExit);
-        } else if is_slow && !transforms.contains(Transform::Promote) {
+        let fewest = fewest_iterations(&nest, is_nest, role)?;
+        let (form, Proof { guard, apart }) = (&mut nest.form, &nest.proof);
+        let most = guard.most(form);
+        if role.is_wide() && !complete && most < fewest {
             return Err(Reason::Unprofitable);
         }
-    }
-    transforms.extend(matches!(role, Role::Peel | Role::Align(_)).then_some(Transform::Version));
-    transforms.insert(Transform::FastLoop);
-    let version = Version {
-        size: cost::size(form, &items),
-        form: nest.form,
-        items,
-        guard,
-        known: nest.known,
-        transforms,
-        levels,
-        declined,
-        reenters: nest.reenters,
-        waits: false,
-        skips_others: role == Role::Short,
-        fragile: (nest.fragile || apart.tests > 0) && !cx.guess.is_marginal,
-        most,
-        cycles,
-    };
-    Ok(Planned {
-        version,
-        options: Options {
+        let step = schedule
+            .steps(Level::ROOT)
+            .last()
+            .map_or(1, |shape| shape.width());
+        let leaves_little = guard.has_several_limits() && i64::from(step) <= FEWEST_ITERATIONS;
+        let (weight, fewest) = match original.and_then(|original| original.weight) {
+            Some(weight) => (weight, fewest),
+            None => (form.int(types::I64, 1), if is_nest { 1 } else { fewest }),
+        };
+        let below = (role == Role::Short).then_some(FEWEST_ITERATIONS);
+        let mut items = guard.clone().finish(form, weight, fewest, below, step)?;
+        let guard = items.len();
+        items.extend(replicate(
+            form,
+            cx.target,
+            apart,
+            &nest.state,
+            &schedule,
+            &nest.body,
+        )?);
+
+        let mut levels = Vec::new();
+        each_item(&nest.body, &mut |item| {
+            if let Item::Loop(l) = item {
+                levels.push(schedule.steps(l.level)[0]);
+            }
+        });
+        let (cycles, mut transforms) = (
+            cycles(cx, form, original, &nest.body, &items[guard..])?,
+            nest.transforms,
+        );
+        if role.is_wide() || matches!(role, Role::Plain | Role::Short) {
+            let is_scalar = levels.iter().all(|shape| shape.lanes == 1);
+            let share = match cx.guess.is_marginal {
+                true => WELL_WORTH_IT,
+                false if options.keeps_checks => 1.0,
+                false => PROFITABLE,
+            };
+            let is_slow = original.is_some_and(|original| cycles > share * original.cycles);
+            if !nest.counted && is_scalar && !transforms.contains(Transform::RemoveChecks) {
+                return Err(Reason::NoCountedExit);
+            } else if is_slow && !transforms.contains(Transform::Promote) {
+                return Err(Reason::Unprofitable);
+            }
+        }
+        rewrite::show(cx, &nest, "schedule", &items);
+        transforms
+            .extend(matches!(role, Role::Peel | Role::Align(_)).then_some(Transform::Version));
+        transforms.insert(Transform::FastLoop);
+        let (tests, stops) = (nest.proof.apart.tests, nest.proof.apart.splits);
+        let has_lengths = nest
+            .invariants
+            .iter()
+            .any(|(_, load)| load.id == Access::LENGTH);
+        let version = Version {
+            size: cost::size(&nest.form, &items),
+            form: nest.form,
+            items,
+            guard,
+            known: nest.inputs.known,
+            transforms,
+            levels,
+            declined,
+            reenters: nest.reenters,
+            waits: false,
+            skips_others: role == Role::Short,
+            fragile: (nest.fragile || tests > 0) && !cx.guess.is_marginal,
+            most,
+            cycles,
+        };
+        Ok(Planned {
+            version,
+            options,
             splits: nest.splits,
-            ..options
-        },
-        alignment,
-        stops: apart.splits,
-        leaves_little,
-        // With a second guard of the memory's length and no checks to remove, it would not.
-        wants_plain: apart.tests > 0
-            && (!nest.has_lengths || transforms.contains(Transform::RemoveChecks)),
-    })
+            alignment,
+            stops,
+            leaves_little,
+            // With a second guard of the memory's length and no checks to remove, it would not.
+            wants_plain: tests > 0
+                && (!has_lengths || transforms.contains(Transform::RemoveChecks)),
+        })
+    }
 }
 
 /// What one iteration of the root is in the original.
@@ -241,69 +202,56 @@ struct Original {
 
 impl Original {
     /// `None` if the root is unrolled.
-    fn of(cx: &Context, nest: &mut Nest, draft: &Draft) -> Option<Original> {
-        let root = *loops_in(&draft.body).first()?;
-        let work_of = |l: &Loop| Work {
-            instructions: nest.weights[usize::from(l.level.0)] + cost::spills(cx.target, l),
-            guards: 0,
-            ..cost::work(&nest.form, cx.target, l)
-        };
+    fn of(cx: &Context, nest: &mut Nest, lifted: &Repeat) -> Option<Original> {
+        let root = *loops_in(&nest.body).first()?;
         Some(Original {
-            cycles: cost::per_iteration(&nest.form, root, &work_of),
+            cycles: cost::original(nest, cx.target, lifted),
             iterations: cost::nest_iterations(&nest.form, root),
             weight: inner_iterations(&mut nest.form, root),
         })
     }
 }
 
-/// Rewrites and schedules `draft` as far as its `role` asks.
+/// Finishes the passes on `nest` and schedules it, as far as its `role` asks.
 fn scheduled(
-    cx: &Context,
+    cx: &mut Context,
     nest: &mut Nest,
-    mut draft: Draft,
     role: Role,
     complete: bool,
 ) -> Result<Scheduled, Reason> {
     if !role.is_wide() {
         if let Role::Align(load) = role {
-            until_aligned(nest, &mut draft, load).ok_or(Reason::EarlyExit)?;
+            until_aligned(nest, load).ok_or(Reason::EarlyExit)?;
         } else if role == Role::Unrolled {
-            draft = draft.rewritten(cx, nest, Flatten::Cheap)?;
+            rewrite::finish(cx, nest, Flatten::Cheap)?;
         }
-        return Ok(Scheduled {
-            draft,
-            schedule: Schedule::default(),
-            declined: Vec::new(),
-            alignment: None,
-        });
+        return Ok(Scheduled::default());
     }
-    let best = best_schedule(cx, nest, draft, complete)?;
+    let is_nest = nest.is_nest();
+    let best = best_schedule(cx, nest, complete)?;
     // An inner loop's own guard sees each row's addresses, where the nest's sees only all rows'.
     let is_better_alone = |&&(transform, reason): &&(Transform, Reason)| {
         transform == Transform::Vectorize
-            && (nest.has_ranges || matches!(reason, Reason::Dependence(..)))
+            && (nest.splits.is_wanted_inside || matches!(reason, Reason::Dependence(..)))
     };
-    let is_tiled = [Transform::VectorizeOuter, Transform::Jam]
-        .into_iter()
-        .any(|transform| best.draft.transforms.contains(transform));
-    let gains_much = GREAT_GAINS
-        .iter()
-        .any(|&transform| best.draft.transforms.contains(transform));
+    let has = |&transform: &Transform| nest.transforms.contains(transform);
+    let is_tiled = [Transform::VectorizeOuter, Transform::Jam].iter().any(has);
     match best.declined.iter().find(is_better_alone) {
-        _ if cx.guess.is_marginal && !gains_much => Err(Reason::Unprofitable),
-        Some(&(_, reason)) if nest.is_nest() && !is_tiled => Err(reason),
+        _ if cx.guess.is_marginal && !GREAT_GAINS.iter().any(has) => Err(Reason::Unprofitable),
+        Some(&(_, reason)) if is_nest && !is_tiled => Err(reason),
         _ => Ok(best),
     }
 }
 
-/// The fewest innermost iterations that pay for `guard`.
-fn fewest_iterations(nest: &Nest, guard: &Guard, role: Role) -> Result<i64, Reason> {
+/// The fewest innermost iterations that pay for the guard.
+fn fewest_iterations(nest: &Nest, is_nest: bool, role: Role) -> Result<i64, Reason> {
+    let guard = &nest.proof.guard;
     Ok(match role {
         _ if guard.constant_count(&nest.form).is_some() => 1,
         Role::Unrolled => 1,
         Role::Plain | Role::Short if guard.is_short() => 1,
         Role::Short => return Err(Reason::Unprofitable),
-        _ if nest.is_nest() => FEWEST_IN_NEST,
+        _ if is_nest => FEWEST_IN_NEST,
         _ => FEWEST_ITERATIONS,
     })
 }
@@ -341,9 +289,9 @@ fn inner_iterations(form: &mut Form, l: &Loop) -> Option<Node> {
 }
 
 /// Ends the loop where the address of `load` reaches a multiple of 16.
-fn until_aligned(nest: &mut Nest, draft: &mut Draft, load: Inst) -> Option<()> {
+fn until_aligned(nest: &mut Nest, load: Inst) -> Option<()> {
     let form = &mut nest.form;
-    let root = *loops_in(&draft.body).first()?;
+    let root = *loops_in(&nest.body).first()?;
     let access = root
         .body
         .iter()
@@ -355,6 +303,6 @@ fn until_aligned(nest: &mut Nest, draft: &mut Draft, load: Inst) -> Option<()> {
     let bytes = form.binary_imm(Opcode::Band, back, 15);
     let iterations = form.binary_imm(Opcode::Udiv, bytes, access.bytes());
     let iterations = form.affine(iterations)?.base;
-    draft.proof.guard.limit(form, iterations);
+    nest.proof.guard.limit(form, iterations);
     Some(())
 }

@@ -215,9 +215,7 @@ impl Replicator<'_> {
             }
             match after.first() {
                 Some(Item::Loop(l)) => self.level(l, ids, out)?,
-                Some(Item::If { cond, arms, merges }) => {
-                    self.branch(*cond, arms, merges, ids, out)?
-                }
+                Some(item @ Item::If { .. }) => self.branch(item, ids, out)?,
                 _ => {}
             }
         }
@@ -263,21 +261,24 @@ impl Replicator<'_> {
                     args,
                 });
             }
-            Item::If { cond, arms, merges } => self.branch(*cond, arms, merges, &[id], out)?,
+            Item::If { .. } => self.branch(item, &[id], out)?,
             Item::Loop(l) => self.level(l, &[id], out)?,
+            Item::Repeat(_) | Item::Assume(..) => unreachable!("the guard has replaced these"),
         }
         Ok(())
     }
 
     /// Rebuilds a branch that all of `ids`, and all their lanes, take the same way.
-    fn branch(
-        &mut self,
-        cond: Node,
-        arms: &[Vec<Item>; 2],
-        merges: &[Merge],
-        ids: &[Id],
-        out: &mut Sequence,
-    ) -> Result<(), Reason> {
+    fn branch(&mut self, item: &Item, ids: &[Id], out: &mut Sequence) -> Result<(), Reason> {
+        let &Item::If {
+            cond,
+            ref arms,
+            ref merges,
+            site,
+        } = item
+        else {
+            unreachable!("{item:?} is a branch")
+        };
         let cond = self.scalar(ids[0], cond);
         let mut copies = [out.arm(), out.arm()];
         for (arm, copy) in arms.iter().zip(&mut copies) {
@@ -306,6 +307,7 @@ impl Replicator<'_> {
             cond,
             arms: copies.map(Sequence::finish),
             merges: merged,
+            site,
         });
         Ok(())
     }

@@ -6,13 +6,24 @@
 //!
 //! The order of the iterations stays, so no dependence can object.
 
+use super::nest::{Nest, Step};
+use super::walk::Walk;
+use crate::Transform;
 use crate::form::{Def, Form, Item, Level, Loop, NodeSet, Phi, Renumbering};
 use crate::guard::{Guard, MAX_COUNT};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types;
 
+pub(super) fn run(walk: &mut Walk) -> Step<bool> {
+    let Nest {
+        form, body, proof, ..
+    } = &mut *walk.nest;
+    let renumbering = collapse(form, body, &mut proof.guard);
+    super::renumber(walk, Transform::Collapse, renumbering)
+}
+
 /// Collapses innermost loops of `items` into their parents. Their nodes still name the old levels.
-pub(crate) fn collapse(form: &mut Form, items: &mut [Item], guard: &mut Guard) -> Renumbering {
+fn collapse(form: &mut Form, items: &mut [Item], guard: &mut Guard) -> Renumbering {
     let mut renumbering = Renumbering::new();
     for item in items {
         let merged = if let Item::Loop(l) = item {

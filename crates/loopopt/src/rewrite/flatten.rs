@@ -8,6 +8,8 @@
 //! both arms make. An arm may be as rare as it is costly. Such an arm keeps a branch around its
 //! arithmetic alone, which vector code takes if any lane does.
 
+use super::nest::Step;
+use super::walk::Walk;
 use crate::form::{Access, Form, Item, Level, Levels, Merge, Node, NodeSet, Phi, is_word};
 use crate::target::Target;
 use cranelift_codegen::ir::Opcode;
@@ -19,28 +21,23 @@ const CHEAP_ARMS: usize = 4;
 const LEAST_ITERATION: u32 = 4;
 
 /// Which branches to remove.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Flatten {
     /// Those that only pick between integers that cost little.
+    #[default]
     Cheap,
     /// All that can be.
     All,
 }
 
-/// Flattens the branches in `items`, and says whether there were any.
-pub(crate) fn flatten(
-    form: &mut Form,
-    target: &Target,
-    items: &mut Vec<Item>,
-    which: Flatten,
-) -> bool {
-    Flattener {
-        form,
-        target,
-        which,
+pub(super) fn run(walk: &mut Walk) -> Step<bool> {
+    let mut flattener = Flattener {
+        form: &mut walk.nest.form,
+        target: walk.cx.target,
+        which: walk.options.flatten,
         open: Level::ROOT.bit(),
-    }
-    .items(items, &[], &[])
+    };
+    Ok(flattener.items(&mut walk.nest.body, &[], &[]))
 }
 
 struct Flattener<'a> {
@@ -74,13 +71,14 @@ impl Flattener<'_> {
                 }
             }
             match item {
-                Item::If { cond, arms, merges }
-                    if match self.which {
-                        Flatten::Cheap => {
-                            arms.iter().all(Vec::is_empty) && is_cheap(self.form, cond, &merges)
-                        }
-                        Flatten::All => may_both_run(&arms, &reached),
-                    } =>
+                Item::If {
+                    cond, arms, merges, ..
+                } if match self.which {
+                    Flatten::Cheap => {
+                        arms.iter().all(Vec::is_empty) && is_cheap(self.form, cond, &merges)
+                    }
+                    Flatten::All => may_both_run(&arms, &reached),
+                } =>
                 {
                     self.run_both(cond, &arms, merges, phis, items);
                     changed = true;
@@ -136,6 +134,7 @@ impl Flattener<'_> {
                 cond: self.takes(cond, arm),
                 arms: Default::default(),
                 merges: skipped,
+                site: None,
             }));
         }
         for Merge { result, values } in merges {

@@ -6,11 +6,26 @@
 //!
 //! The loops have to be rectangular and carry nothing. Loads between them sink with their loop.
 
+use super::nest::{Nest, Step};
+use super::walk::Walk;
+use crate::Transform;
 use crate::form::{Form, Item, Loop, Renumbering};
 use crate::memory::{Memory, Proof};
 
+pub(super) fn run(walk: &mut Walk) -> Step<bool> {
+    if !walk.nest.is_nest() {
+        return Ok(false);
+    }
+    let Nest {
+        form, body, proof, ..
+    } = &mut *walk.nest;
+    let memory = Memory::new(form, &[], body);
+    let renumbering = interchange(form, body, &memory, proof);
+    super::renumber(walk, Transform::Interchange, renumbering)
+}
+
 /// Interchanges the nests in `items`. Their nodes still name the old levels.
-pub(crate) fn interchange(
+fn interchange(
     form: &mut Form,
     items: &mut [Item],
     memory: &Memory,

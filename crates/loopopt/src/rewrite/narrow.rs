@@ -7,11 +7,17 @@
 //! Wasm has no narrow locals, so this is how a `short` accumulator arrives. An unsigned one is
 //! masked instead.
 
+use super::nest::Step;
+use super::walk::Walk;
 use crate::form::{Form, Item, Loop, Node, Phi, Range, each_item};
 use cranelift_codegen::ir::{Opcode, Type, types};
 
+pub(super) fn run(walk: &mut Walk) -> Step<bool> {
+    Ok(narrow(&mut walk.nest.form, &mut walk.nest.body))
+}
+
 /// Narrows the phis in `items`, and says whether there were any.
-pub(crate) fn narrow(form: &mut Form, items: &mut [Item]) -> bool {
+fn narrow(form: &mut Form, items: &mut [Item]) -> bool {
     let mut changed = false;
     for item in items {
         for child in item.children_mut() {

@@ -7,7 +7,9 @@
 //!
 //! The loop has no way out but its end, so each access that it makes unconditionally is certain.
 
-use crate::form::{Access, Form, Item, Levels, Loop, Merge, Node, Phi};
+use super::nest::{Nest, Step};
+use super::walk::Walk;
+use crate::form::{Access, Form, Item, Level, Levels, Loop, Merge, Node, Phi};
 use crate::memory::{Memory, Proof, Site};
 use crate::{Config, Transform, Transforms};
 
@@ -26,23 +28,24 @@ struct Around {
     after: Vec<Item>,
 }
 
-/// Promotes what it can in the innermost loops of `items`, and says what it did.
-pub(crate) fn promote(
-    form: &mut Form,
-    items: &mut Vec<Item>,
-    memory: &Memory,
-    proof: &mut Proof,
-    config: &Config,
-) -> Transforms {
-    let mut promoter = Promoter {
+pub(super) fn run(walk: &mut Walk) -> Step<bool> {
+    let Nest {
         form,
-        memory,
+        body,
         proof,
-        config,
+        transforms,
+        ..
+    } = &mut *walk.nest;
+    let mut promoter = Promoter {
+        memory: &Memory::new(form, &[], body),
+        form,
+        proof,
+        config: walk.cx.config,
         done: Transforms::default(),
     };
-    promoter.items(items, crate::form::Level::ROOT.bit());
-    promoter.done
+    promoter.items(body, Level::ROOT.bit());
+    transforms.extend(promoter.done.iter());
+    Ok(promoter.done != Transforms::default())
 }
 
 impl Promoter<'_> {
@@ -247,6 +250,7 @@ fn if_it_runs(l: &Loop, item: Item, merges: Vec<Merge>) -> Item {
             cond: l.count,
             arms: [vec![item], Vec::new()],
             merges,
+            site: None,
         }
     }
 }

@@ -11,6 +11,9 @@ use crate::{Loop, int};
 /// What the printer needs to know about loops.
 pub(crate) trait LoopNames {
     fn write_name(&self, f: &mut Formatter, l: Loop) -> fmt::Result;
+    fn write_symbol(&self, f: &mut Formatter, id: u32) -> fmt::Result {
+        write!(f, "s{id}")
+    }
     /// Whether this leaf changes while `l` runs.
     fn varies(&self, leaf: Kind, l: Loop) -> bool;
 }
@@ -28,7 +31,35 @@ impl LoopNames for Numbered {
     }
 }
 
+/// The same, with the client's names for symbols.
+struct Named<'a>(&'a dyn Fn(u32) -> &'a str);
+
+impl LoopNames for Named<'_> {
+    fn write_name(&self, f: &mut Formatter, l: Loop) -> fmt::Result {
+        Numbered.write_name(f, l)
+    }
+
+    fn write_symbol(&self, f: &mut Formatter, id: u32) -> fmt::Result {
+        f.write_str(self.0(id))
+    }
+
+    fn varies(&self, leaf: Kind, l: Loop) -> bool {
+        Numbered.varies(leaf, l)
+    }
+}
+
 impl Exprs {
+    /// Prints `e`, with each symbol by the `name` of its number.
+    pub fn display_with<'a>(&'a self, e: Expr, name: &'a dyn Fn(u32) -> &'a str) -> impl Display {
+        fmt::from_fn(move |f| {
+            Printer {
+                exprs: self,
+                names: &Named(name),
+            }
+            .expr(f, e)
+        })
+    }
+
     /// Prints `e`, with loops by their numbers.
     pub fn display(&self, e: Expr) -> impl Display + '_ {
         fmt::from_fn(move |f| {
@@ -183,7 +214,7 @@ impl Printer<'_> {
         }
         match self.exprs.kind(e) {
             Kind::Value(value) => write!(f, "{value}"),
-            Kind::Symbol(id) => write!(f, "s{id}"),
+            Kind::Symbol(id) => self.names.write_symbol(f, id),
             Kind::Const(_) | Kind::Iteration(_) | Kind::Sum { .. } | Kind::Product(_) => {
                 write!(f, "({})", show(e))
             }

@@ -125,24 +125,6 @@ fn a_short_loop_leaves_by_the_first_test() {
 }
 
 #[test]
-fn the_exit_alone_may_be_taken_on_the_last_iteration() {
-    for length in 0..8 {
-        let form = &mut Form::default();
-        let mut guard = countdown(form, Some(1));
-        let room = form.exprs.constant(I64, length);
-        let check = counter(form, room, -1);
-        guard.require(form, check);
-        guard.include_exit(form);
-        guard.solve(form, None).unwrap();
-        let code = finished(form, &guard).unwrap();
-        for n in 0..8 {
-            let count = count_on(form, &code, guard.count, &[n]);
-            assert_eq!(count, Some(n.min(length) + 1));
-        }
-    }
-}
-
-#[test]
 fn a_rollback_drops_only_what_came_after_its_mark() {
     let form = &mut Form::default();
     let mut guard = Guard::new(form);
@@ -180,9 +162,6 @@ fn no_count_is_endless() {
 fn the_guard_describes_its_limits() {
     let form = &mut Form::default();
     let mut guard = countdown(form, Some(1));
-    let n = input(form, 0, I64);
-    let [along, faster] = [-1, -2].map(|step| counter(form, n, step));
-    assert!(guard.is_near_exit(form, &along) && !guard.is_near_exit(form, &faster));
     guard.solve(form, None).unwrap();
     assert!(guard.is_short() && !guard.has_several_limits());
     assert_eq!(guard.constant_count(form), None);

@@ -364,6 +364,7 @@ fn the_end_of_an_arm_parts_two_stores() {
         cond: form.invariant(cond),
         arms: [Vec::new(), vec![inner, stores[0].clone()]],
         merges: Vec::new(),
+        site: None,
     };
     let body = vec![branch, stores[1].clone()];
     let memory = memory(form, &[repeat(Level::ROOT, proof.guard.count, body)]);

@@ -9,9 +9,11 @@ mod inner;
 mod outer;
 
 use super::cost::loops_in;
-use crate::form::{Form, Item, Level, Loop, Node, each_item};
+use crate::context::Context;
+use crate::form::{Form, Item, Level, Loop, Node, any_item, each_item};
 use crate::memory::{Memory, Proof};
 use crate::replicate::{Schedule, Steps, replicate};
+use crate::rewrite::{Flatten, Nest, finish};
 use crate::target::Target;
 use crate::{Config, Reason, Shape, Transform};
 use cranelift_codegen::ir::Inst;
@@ -19,24 +21,23 @@ use cranelift_codegen::ir::Inst;
 /// A more complex plan has to take at most this share of the time.
 const WORTHWHILE: f32 = 0.9;
 
-pub(super) struct Scheduler<'a> {
-    pub form: &'a mut Form,
-    pub target: &'a Target,
-    pub config: &'a Config,
-    pub memory: &'a Memory,
-    pub state: &'a [Node],
-    pub proof: Proof,
-    pub schedule: Schedule,
-
-    pub declined: Vec<(Transform, Reason)>,
+struct Scheduler<'a> {
+    form: &'a mut Form,
+    target: &'a Target,
+    config: &'a Config,
+    memory: &'a Memory,
+    state: &'a [Node],
+    proof: Proof,
+    schedule: Schedule,
+    declined: Vec<(Transform, Reason)>,
     /// The load that has to be aligned for the vector loop to read ahead.
-    pub alignment: Option<Inst>,
+    alignment: Option<Inst>,
     /// The fast loop has to run all of the root's iterations that it may.
-    pub complete: bool,
+    complete: bool,
     /// The loop may not matter, so it gets no sparse vectors, and no step for short counts.
-    pub is_marginal: bool,
+    is_marginal: bool,
     /// The instructions in one copy of each innermost loop that has lanes.
-    pub vector_sizes: Vec<(Level, u32)>,
+    vector_sizes: Vec<(Level, u32)>,
 }
 
 fn scalar(copies: u32) -> Shape {
@@ -48,9 +49,99 @@ fn power_below(limit: u32) -> u32 {
     1 << limit.max(1).ilog2()
 }
 
+/// The lanes and copies of a nest.
+#[derive(Default)]
+pub(super) struct Scheduled {
+    pub schedule: Schedule,
+    pub declined: Vec<(Transform, Reason)>,
+    /// The load that has to be aligned for the vector loop to read ahead.
+    pub alignment: Option<Inst>,
+}
+
+/// Finishes the passes on `nest` and schedules it: with its branches flattened if that leads to
+/// vectors, and else with them. If it is to be `complete`, it runs all the iterations that it may.
+pub(super) fn best_schedule(
+    cx: &mut Context,
+    nest: &mut Nest,
+    complete: bool,
+) -> Result<Scheduled, Reason> {
+    let branches = any_item(&nest.body, |item| {
+        matches!(item, Item::If { .. }) && !item.has_loop()
+    });
+    let mut declined = None;
+    if branches && cx.target.has_vectors() && cx.config.allows(Transform::Vectorize) {
+        let mut flat = nest.clone();
+        if finish(cx, &mut flat, Flatten::All).is_ok() {
+            let scheduled = schedule(cx, &mut flat, complete);
+            if [Transform::Vectorize, Transform::VectorizeOuter]
+                .iter()
+                .any(|&t| flat.transforms.contains(t))
+            {
+                *nest = flat;
+                return Ok(scheduled);
+            }
+            declined = Some(scheduled.declined);
+        }
+    }
+    finish(cx, nest, Flatten::Cheap)?;
+    let scheduled = schedule(cx, nest, complete);
+    Ok(Scheduled {
+        declined: declined.unwrap_or(scheduled.declined),
+        ..scheduled
+    })
+}
+
+fn schedule(cx: &Context, nest: &mut Nest, complete: bool) -> Scheduled {
+    let memory = Memory::new(&mut nest.form, &[], &nest.body);
+    let mut scheduler = Scheduler {
+        form: &mut nest.form,
+        target: cx.target,
+        config: cx.config,
+        memory: &memory,
+        state: &nest.state,
+        proof: nest.proof.clone(),
+        schedule: Schedule::default(),
+        declined: Vec::new(),
+        alignment: None,
+        complete,
+        is_marginal: cx.guess.is_marginal,
+        vector_sizes: Vec::new(),
+    };
+    for root in loops_in(&nest.body) {
+        scheduler.choose(root, None);
+    }
+    let Scheduler {
+        proof,
+        schedule,
+        declined,
+        alignment,
+        ..
+    } = scheduler;
+    nest.proof = proof;
+    each_item(&nest.body, &mut |item| {
+        if let Item::Loop(l) = item {
+            let Shape { lanes, copies } = schedule.steps(l.level)[0];
+            let names = match l.body.iter().any(Item::has_loop) {
+                true => [Transform::VectorizeOuter, Transform::Jam],
+                false => [Transform::Vectorize, Transform::Unroll],
+            };
+            let used = names
+                .into_iter()
+                .zip([lanes, copies])
+                .filter(|pair| pair.1 > 1);
+            nest.transforms.extend(used.map(|pair| pair.0));
+        }
+    });
+    Scheduled {
+        schedule,
+        declined,
+        alignment,
+    }
+}
+
 impl Scheduler<'_> {
     /// Schedules `l` and the loops inside it.
-    pub fn choose(&mut self, l: &Loop, parent: Option<&Loop>) {
+    fn choose(&mut self, l: &Loop, parent: Option<&Loop>) {
         let inner = loops_in(&l.body);
         if inner.is_empty() {
             return self.innermost(l);

@@ -31,12 +31,10 @@ impl Replicator<'_> {
             }
             &Item::Exit { cond, when, .. } => self.vector_exit(id, cond, when, out),
             Item::Trap { op, inst, .. } => Err(Reason::Instruction(*inst, op.opcode)),
-            Item::If { cond, arms, merges } if items[at].is_choice() => {
-                match self.diverges(*cond) {
-                    true => self.vector_choice(id, *cond, merges, out),
-                    false => self.branch(*cond, arms, merges, &[id], out),
-                }
-            }
+            Item::If { cond, merges, .. } if items[at].is_choice() => match self.diverges(*cond) {
+                true => self.vector_choice(id, *cond, merges, out),
+                false => self.branch(&items[at], &[id], out),
+            },
             _ => Err(Reason::Branch),
         }
     }
@@ -75,6 +73,7 @@ impl Replicator<'_> {
             cond: self.any_lane(id, cond, true)?,
             arms: Default::default(),
             merges: merged,
+            site: None,
         });
         Ok(())
     }

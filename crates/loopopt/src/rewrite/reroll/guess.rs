@@ -258,7 +258,9 @@ fn rebuild(form: &mut Form, finer: &mut Rebuild, items: &mut [Item]) -> Option<(
             Item::Store { value, access } => {
                 (*value, *access) = (finer.node(form, *value)?, finer.access(form, access)?);
             }
-            Item::If { cond, arms, merges } => {
+            Item::If {
+                cond, arms, merges, ..
+            } => {
                 *cond = finer.node(form, *cond)?;
                 arms.iter_mut()
                     .try_for_each(|arm| rebuild(form, finer, arm))?;

@@ -17,8 +17,10 @@ pub(crate) use equal::Equality;
 pub(crate) use rebuild::Rebuild;
 pub(crate) use verify::Rolled;
 
+use super::nest::{Nest, Step};
+use super::walk::Walk;
 use crate::form::{Affine, Form, Item, Level, Loop};
-use crate::guard::Guard;
+use crate::memory::Proof;
 use cranelift_codegen::ir::{Opcode, types};
 
 /// The most copies in one body.
@@ -26,8 +28,13 @@ pub(crate) const MAX_COPIES: i64 = 8;
 /// The most ways to carry a loop's phis that are tried.
 const MAX_ATTEMPTS: usize = 16;
 
-/// Rerolls the innermost loops of `body`, and gives the level and the copies of each.
-pub(crate) fn reroll(form: &mut Form, guard: &mut Guard, body: &mut [Item]) -> Vec<(Level, i64)> {
+pub(super) fn run(walk: &mut Walk) -> Step<bool> {
+    let Nest {
+        form,
+        body,
+        proof: Proof { guard, .. },
+        ..
+    } = &mut *walk.nest;
     let mut done = Vec::new();
     each_innermost(body, &mut |l| {
         let mut equality = Equality::new(form);
@@ -44,7 +51,10 @@ pub(crate) fn reroll(form: &mut Form, guard: &mut Guard, body: &mut [Item]) -> V
         (l.phis, l.body) = (rolled.phis, rolled.body);
         done.push((l.level, copies));
     });
-    done
+    for &(level, copies) in &done {
+        walk.nest.rerolled(level, copies);
+    }
+    Ok(!done.is_empty())
 }
 
 fn each_innermost(items: &mut [Item], f: &mut impl FnMut(&mut Loop)) {

@@ -176,7 +176,9 @@ impl Verifier<'_> {
                 Some(())
             }
             Item::Store { value, access } => self.store(*value, access, claims),
-            Item::If { cond, arms, merges } => self.branch(*cond, arms, merges, claims),
+            Item::If {
+                cond, arms, merges, ..
+            } => self.branch(*cond, arms, merges, claims),
             _ => None,
         })
     }

@@ -3,9 +3,9 @@
 //! `n & -4` and `n & 3` are not affine in the outer loops, even where `n` is. In a case, the point
 //! of the split is the iteration number of one more level, and then they are.
 
-use crate::form::{Affine, Def, Form, Imm, Level, Node, Op, Range};
-use crate::lift::Lifter;
+use crate::form::{Affine, Def, Form, Level, Node, Range};
 use crate::rewrite::reroll::multiple;
+use crate::rewrite::walk::Walk;
 use clif_scev::{Expr, Kind};
 use cranelift_codegen::ir::{Opcode, Type, types};
 use rustc_hash::FxHashMap;
@@ -161,70 +161,87 @@ impl Case {
     }
 }
 
-impl Lifter<'_, '_> {
-    /// What `node` equals in the case that is being lifted, if there is one.
-    pub(in crate::lift) fn in_case(&mut self, node: Node) -> Node {
-        let Some(mut fusion) = self.fusion.take() else {
-            return node;
-        };
-        // Within the loop, every operand has been through here already.
-        let node = match self.nest.form.varies(node) & fusion.level.bit() {
-            0 => self.specialise(&mut fusion.case, node, LOOK_BACK),
-            _ => node,
-        };
-        self.fusion = Some(fusion);
-        node
+impl Case {
+    /// What `node` equals in this case. Its operands have been through here, unless it is invariant.
+    pub fn specialise(&mut self, walk: &mut Walk, node: Node) -> Node {
+        self.within(walk, node, LOOK_BACK)
     }
 
-    fn specialise(&mut self, case: &mut Case, node: Node, depth: u32) -> Node {
+    fn within(&mut self, walk: &mut Walk, node: Node, depth: u32) -> Node {
         let Some(depth) = depth.checked_sub(1) else {
             return node;
         };
-        if let Some(&known) = case.specialised.get(&node) {
+        if let Some(&known) = self.specialised.get(&node) {
             return known;
         }
-        let special = match self.nest.form.def(node).clone() {
-            Def::Outer(_) => self.reveal(node).and_then(|op| {
-                Some(self.specialise(case, op, depth)).filter(|&special| special != op)
+        let nest = &mut *walk.nest;
+        let special = match nest.form.def(node).clone() {
+            Def::Outer(_) => nest
+                .inputs
+                .reveal(walk.cx, &mut nest.form, node)
+                .and_then(|op| Some(self.within(walk, op, depth)).filter(|&special| special != op)),
+            Def::Affine(a) => self.expr(walk, a.base, depth).map(|base| {
+                let form = &mut walk.nest.form;
+                let zero = form.exprs.constant(form.ty(node), 0);
+                let moving = form.node(a.with_base(zero));
+                form.binary(Opcode::Iadd, base, moving)
             }),
-            Def::Affine(a) => self.specialise_affine(case, a, depth),
-            Def::Op(op) => {
-                let args = op.args.iter().map(|&arg| self.specialise(case, arg, depth));
-                let (args, form) = (args.collect(), &mut self.nest.form);
-                let node = form.op(Op { args, ..op }, form.ty(node));
-                let settled = match form.args_of(node, Opcode::Band) {
-                    Some([x, mask]) => form.as_const(mask).and_then(|m| case.mask(form, x, m)),
-                    None if matches!(op.imm, Imm::Int(_)) => case.decide(form, node),
-                    None => None,
+            Def::Op(mut op) => {
+                let mut rebuilt = node;
+                if nest.form.varies(node) == 0 {
+                    op.args
+                        .iter_mut()
+                        .for_each(|arg| *arg = self.within(walk, *arg, depth));
+                    rebuilt = walk.nest.form.op(op, walk.nest.form.ty(node));
+                }
+                let form = &mut walk.nest.form;
+                let settled = match form.args_of(rebuilt, Opcode::Band) {
+                    Some([x, mask]) => form.as_const(mask).and_then(|m| self.mask(form, x, m)),
+                    None => self.decide(form, rebuilt),
                 };
-                settled.or(Some(node))
+                settled.or(Some(rebuilt))
             }
             _ => None,
         };
         let special = special.unwrap_or(node);
-        case.specialised.insert(node, special);
+        self.specialised.insert(node, special);
         special
     }
 
-    /// `a` with the terms of its base that are one mask or one comparison specialised.
-    fn specialise_affine(&mut self, case: &mut Case, mut a: Affine, depth: u32) -> Option<Node> {
-        let terms: Vec<(i64, Expr)> = self.nest.form.exprs.terms(a.base).collect();
-        for (coefficient, term) in terms {
-            let form = &self.nest.form;
-            let symbol = match form.exprs.kind(term) {
-                Kind::Zext(narrow) => form.symbol_node(narrow),
-                _ => form.symbol_node(term),
-            };
-            let Some(symbol) = symbol else { continue };
-            let special = self.specialise(case, symbol, depth);
-            let form = &mut self.nest.form;
-            let special = form.resize(special, form.exprs.ty(term), false);
-            if let Some(special) = form.affine(special) {
-                let x = &mut form.exprs;
-                let change = special.sub(x, &Affine::invariant(term));
-                a = change.scale(x, coefficient).add(x, &a);
+    /// The node for the invariant `e`, if this case changes one of its symbols.
+    fn expr(&mut self, walk: &mut Walk, e: Expr, depth: u32) -> Option<Node> {
+        let form = &walk.nest.form;
+        let (ty, mut symbols) = (form.exprs.ty(e), Vec::new());
+        form.each_symbol(e, &mut |_, node| symbols.push(node));
+        symbols
+            .into_iter()
+            .find(|&node| self.within(walk, node, depth) != node)?;
+        let form = &mut walk.nest.form;
+        let terms = Vec::from_iter(
+            form.exprs
+                .terms(e)
+                .map(|(c, m)| (c, Vec::from_iter(form.atoms(m)))),
+        );
+        let mut sum = form.int(ty, form.exprs.constant_term(e));
+        for (coefficient, atoms) in terms {
+            let mut term = walk.nest.form.int(ty, coefficient);
+            for atom in atoms {
+                let form = &walk.nest.form;
+                let factor = match (form.symbol_node(atom), form.exprs.kind(atom)) {
+                    (Some(node), _) => Some(self.within(walk, node, depth)),
+                    (_, kind @ (Kind::Zext(inner) | Kind::Sext(inner) | Kind::Trunc(inner))) => {
+                        let signed = matches!(kind, Kind::Sext(_));
+                        self.expr(walk, inner, depth)
+                            .map(|node| walk.nest.form.resize(node, ty, signed))
+                    }
+                    _ => None,
+                };
+                let form = &mut walk.nest.form;
+                let factor = factor.unwrap_or_else(|| form.invariant(atom));
+                term = form.binary(Opcode::Imul, factor, term);
             }
+            sum = walk.nest.form.binary(Opcode::Iadd, sum, term);
         }
-        Some(self.nest.form.node(a))
+        Some(sum)
     }
 }

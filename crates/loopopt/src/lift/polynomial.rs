@@ -3,76 +3,92 @@
 //! LLVM steps one pointer for a row and computes `a + i * n` for an element of the same row. Only
 //! as polynomials are the two seen to be a known distance apart, or in one array.
 
-use super::Lifter;
-use crate::form::Node;
+use super::Inputs;
+use crate::context::Context;
+use crate::form::{Form, Node};
 use clif_scev::{Expr, Kind, Loop};
 use cranelift_codegen::ir::{Block, Opcode, Value, types};
 
-impl Lifter<'_, '_> {
+impl Inputs {
     /// The node for `param` of `header`, if that is a 32-bit recurrence of a loop around the nest,
     /// other than a counter.
     pub(super) fn outer_recurrence(
         &mut self,
+        cx: &mut Context,
+        form: &mut Form,
         header: Block,
         param: Value,
         depth: u32,
     ) -> Option<Node> {
-        let loops = self.cx.loops;
+        let loops = cx.loops;
         let l = loops
             .innermost(header)
             .filter(|&l| loops.header(l) == header)?;
         let is_around = l != self.root && loops.contains(l, loops.header(self.root));
-        (is_around
-            && !self.cx.guess.is_marginal
-            && self.cx.func.dfg.value_type(param) == types::I32)
+        (is_around && !cx.guess.is_marginal && cx.func.dfg.value_type(param) == types::I32)
             .then_some(())?;
-        let e = self.cx.scev.expr(param)?;
-        let x = &self.cx.scev.exprs;
+        let e = cx.scev.expr(param)?;
+        let x = &cx.scev.exprs;
         let counts =
             |(c, term): (i64, Expr)| c.unsigned_abs() == 1 && x.kind(term) == Kind::Iteration(l);
         (x.kind(e) != Kind::Value(param) && !x.terms(e).any(counts)).then_some(())?;
-        self.polynomial(e, depth)
+        self.polynomial(cx, form, e, depth)
     }
 
     /// The node for the analysis's `e`, if that is a polynomial in what the nest may name.
-    fn polynomial(&mut self, e: Expr, depth: u32) -> Option<Node> {
-        let x = &self.cx.scev.exprs;
+    fn polynomial(
+        &mut self,
+        cx: &mut Context,
+        form: &mut Form,
+        e: Expr,
+        depth: u32,
+    ) -> Option<Node> {
+        let x = &cx.scev.exprs;
         let (constant, terms): (_, Vec<_>) = (x.constant_term(e), x.terms(e).collect());
-        let mut sum = self.nest.form.int(types::I32, constant);
+        let mut sum = form.int(types::I32, constant);
         for (coefficient, monomial) in terms {
-            let x = &self.cx.scev.exprs;
+            let x = &cx.scev.exprs;
             let atoms: Vec<Expr> = match x.kind(monomial) {
                 Kind::Product(_) => x.operands(monomial).collect(),
                 _ => vec![monomial],
             };
-            let mut term = self.nest.form.int(types::I32, coefficient);
+            let mut term = form.int(types::I32, coefficient);
             for atom in atoms {
-                let factor = match self.cx.scev.exprs.kind(atom) {
-                    Kind::Value(value) if self.may_name(value) => self.outer(value, depth),
-                    Kind::Iteration(l) => self.counter(l, atom, depth)?,
+                let factor = match cx.scev.exprs.kind(atom) {
+                    Kind::Value(value) if self.may_name(cx, value) => {
+                        self.within(cx, form, value, depth)
+                    }
+                    Kind::Iteration(l) => self.counter(cx, form, l, atom, depth)?,
                     _ => return None,
                 };
-                term = self.nest.form.binary(Opcode::Imul, term, factor);
+                term = form.binary(Opcode::Imul, term, factor);
             }
-            sum = self.nest.form.binary(Opcode::Iadd, sum, term);
+            sum = form.binary(Opcode::Iadd, sum, term);
         }
         Some(sum)
     }
 
     /// The node for `iteration`, the iteration number of `l`, from a parameter that counts with it.
-    fn counter(&mut self, l: Loop, iteration: Expr, depth: u32) -> Option<Node> {
-        let (func, loops) = (self.cx.func, self.cx.loops);
+    fn counter(
+        &mut self,
+        cx: &mut Context,
+        form: &mut Form,
+        l: Loop,
+        iteration: Expr,
+        depth: u32,
+    ) -> Option<Node> {
+        let (func, loops) = (cx.func, cx.loops);
         loops.contains(l, loops.header(self.root)).then_some(())?;
         func.dfg
             .block_params(loops.header(l))
             .iter()
             .find_map(|&param| {
-                let e = self.cx.scev.expr(param)?;
-                let x = &self.cx.scev.exprs;
+                let e = cx.scev.expr(param)?;
+                let x = &cx.scev.exprs;
                 let start =
                     (x.ty(e) == types::I32).then(|| x.constant_difference(e, iteration))??;
-                let param = self.outer(param, depth);
-                Some(self.nest.form.binary_imm(Opcode::Isub, param, start))
+                let param = self.within(cx, form, param, depth);
+                Some(form.binary_imm(Opcode::Isub, param, start))
             })
     }
 }

@@ -1,20 +1,22 @@
 //! Has the guard show that an access stays in a stack slot, or in a memory that the embedder knows.
 
-use super::Lifter;
+use super::walk::Walk;
 use crate::Extent;
-use crate::form::{Access, Affine, Def, Imm, Item, Node, Range};
-use cranelift_codegen::ir::{Inst, MemFlagsData, Opcode, StackSlot, Type, Value, types};
+use crate::form::{Access, Affine, Args, Def, Imm, Item, Node, Range};
+use crate::lift::pure;
+use cranelift_codegen::ir::{Inst, MemFlagsData, Opcode, StackSlot, Value, types};
 use smallvec::SmallVec;
 
-impl Lifter<'_, '_> {
-    /// Makes the guard test that a `ty` at `addr` is accessible on every iteration, if it can, and
+/// The most instructions inside the nest from which a value that the embedder names is computed.
+const MAX_DEPTH: u32 = 4;
+
+impl Walk<'_, '_> {
+    /// Makes the guard test that `access` is accessible on every iteration, if it can, and
     /// gives the stack slot that it then lies in. Addresses carry no provenance, so nothing else
     /// shows that. The embedder's memories are tried only if `is_wanted`.
     pub(super) fn require_accessible(
         &mut self,
-        inst: Inst,
-        addr: Node,
-        ty: Type,
+        &Access { inst, addr, ty, .. }: &Access,
         is_wanted: bool,
     ) -> Option<Option<StackSlot>> {
         (is_wanted || self.nest.form.has_slots()).then_some(())?;
@@ -33,7 +35,7 @@ impl Lifter<'_, '_> {
             };
             Some((base, slot, self.length(inst, node, slot)?))
         })?;
-        let (form, guard) = (&mut self.nest.form, &mut self.nest.guard);
+        let (form, guard) = (&mut self.nest.form, &mut self.nest.proof.guard);
         let index = address.sub(&mut form.exprs, &Affine::invariant(base));
         let length = form.affine(length)?;
         let mark = guard.mark();
@@ -63,7 +65,7 @@ impl Lifter<'_, '_> {
         match extent {
             Extent::Bytes(bytes) => Some(self.nest.form.int(types::I64, bytes.min(1 << 48) as i64)),
             Extent::Value(length) => {
-                let length = self.invariant_value(length)?;
+                let length = self.invariant_value(length, MAX_DEPTH)?;
                 Some(self.nest.form.resize(length, types::I64, false))
             }
             Extent::Loaded {
@@ -72,7 +74,7 @@ impl Lifter<'_, '_> {
                 flags,
                 at_most,
             } => {
-                let address = self.invariant_value(address)?;
+                let address = self.invariant_value(address, MAX_DEPTH)?;
                 let addr = self
                     .nest
                     .form
@@ -89,56 +91,80 @@ impl Lifter<'_, '_> {
     /// The `i64` at `addr`, which the guard loads once.
     fn load_length(&mut self, inst: Inst, addr: Node, flags: MemFlagsData) -> Node {
         let ty = types::I64;
-        let mut loaded = self.lengths.iter().chain(&self.nest.hoisted);
         let order = |flags: MemFlagsData| flags.endianness(self.cx.target.endianness);
         let is_length =
             |load: &Access| (load.addr, load.ty, order(load.flags)) == (addr, ty, order(flags));
-        if let Some(&(result, _)) = loaded.find(|(_, load)| is_length(load)) {
-            return result;
-        }
-        let result = self.nest.form.result(ty, 0);
+        let loaded = self
+            .nest
+            .invariants
+            .iter()
+            .find(|(_, load)| is_length(load));
+        let result = loaded.map_or_else(|| self.nest.form.result(ty, 0), |loaded| loaded.0);
         let access = Access {
-            id: 0,
+            id: Access::LENGTH,
             inst,
             addr,
             ty,
             flags,
             faults: false,
             speculable: true,
+            anywhere: true,
             slot: None,
             spectre: None,
         };
-        self.nest.guard.hoist(Item::Load { result, access });
-        self.lengths.push((result, access));
+        self.nest
+            .invariants
+            .extend(loaded.is_none().then_some((result, access)));
+        self.push(Item::Load { result, access });
         result
+    }
+
+    /// The invariant loads that the original makes, each with its value there.
+    fn loaded(&self) -> impl Iterator<Item = (Node, Value)> {
+        let own = self
+            .nest
+            .invariants
+            .iter()
+            .filter(|(_, load)| load.id != Access::LENGTH);
+        own.map(|(node, load)| (*node, self.cx.func.dfg.first_result(load.inst)))
     }
 
     /// The value of the original that the leaf `node` stands for.
     fn original_value(&self, node: Node) -> Option<Value> {
-        let dfg = &self.cx.func.dfg;
+        let is_node = |pair: &(Node, Value)| pair.0 == node;
         match *self.nest.form.def(node) {
             Def::Outer(value) => Some(value),
-            Def::Op(_) => self.nest.known.iter().find(|k| k.0 == node).map(|k| k.1),
-            _ => self
-                .nest
-                .hoisted
-                .iter()
-                .find(|h| h.0 == node)
-                .map(|h| dfg.first_result(h.1.inst)),
+            Def::Op(_) => Some(self.nest.inputs.known.iter().copied().find(is_node)?.1),
+            _ => Some(self.loaded().find(is_node)?.1),
         }
     }
 
     /// The node for a value that the embedder names, if it is an invariant integer at hand.
-    fn invariant_value(&mut self, value: Value) -> Option<Node> {
-        let value = self.cx.func.dfg.resolve_aliases(value);
+    fn invariant_value(&mut self, value: Value, depth: u32) -> Option<Node> {
+        let dfg = &self.cx.func.dfg;
         // An earlier stage may have removed a value that only the embedder names.
-        self.cx.func.dfg.value_is_attached(value).then_some(())?;
-        let node = (self.may_name(value) || self.values.contains_key(&value))
-            .then(|| self.value(value))?;
-        self.nest
+        let value =
+            Some(dfg.resolve_aliases(value)).filter(|&value| dfg.value_is_attached(value))?;
+        let node = if self.nest.inputs.may_name(self.cx, value) {
+            self.nest.inputs.node(self.cx, &mut self.nest.form, value)
+        } else if let Some((node, _)) = self.loaded().find(|pair| pair.1 == value) {
+            node
+        } else {
+            let inst = dfg
+                .value_def(value)
+                .inst()
+                .filter(|&inst| dfg.inst_results(inst) == [value])?;
+            let args = dfg.inst_args(inst).iter();
+            let args: Option<Args> = args
+                .map(|&arg| self.invariant_value(arg, depth.checked_sub(1)?))
+                .collect();
+            pure(dfg, &mut self.nest.form, inst, 0, &args?)?
+        };
+        let is_invariant = self
+            .nest
             .form
             .affine(node)
-            .filter(Affine::is_invariant)
-            .map(|_| node)
+            .is_some_and(|a| a.is_invariant());
+        (is_invariant && self.nest.form.ty(node) == dfg.value_type(value)).then_some(node)
     }
 }

@@ -1,8 +1,10 @@
 //! Loads whose result is known: from the embedder's read-only data, and from stack slots that are
 //! filled with constants and do not escape.
 
-use super::{Lifter, narrow_access};
-use crate::form::{Access, Imm, Node};
+use super::nest::Step;
+use super::walk::{Rule, Walk};
+use crate::form::{Access, Imm, Item, Node, each_item};
+use crate::lift::narrow_access;
 use crate::ssa::{SlotUses, constant};
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::ir::{Endianness, Function, Inst, InstructionData, StackSlot, Value};
@@ -73,9 +75,36 @@ fn slot_stores(
     stores
 }
 
-impl Lifter<'_, '_> {
+pub(super) fn run(walk: &mut Walk) -> Step<bool> {
+    let mut fixed = Vec::new();
+    each_item(&walk.nest.body, &mut |item| match item {
+        Item::Load { access, .. } if walk.nest.form.varies(access.addr) == 0 => fixed.push(*access),
+        _ => {}
+    });
+    let is_any = fixed.iter().any(|load| walk.constant_load(load).is_some());
+    walk.run_if(&mut Constants, |_, _| is_any)
+}
+
+struct Constants;
+
+impl Rule for Constants {
+    fn item(&mut self, walk: &mut Walk, item: &Item) -> Step {
+        if let Item::Load { result, access } = item
+            && !walk.nest.form.is_hoisted(item)
+            && let access = walk.access(self, access)
+            && let Some(constant) = walk.constant_load(&access)
+        {
+            walk.bind(*result, constant);
+            walk.changed = true;
+            return Ok(());
+        }
+        walk.item(self, item)
+    }
+}
+
+impl Walk<'_, '_> {
     /// The constant that `access` loads, if it is known.
-    pub(super) fn constant_load(&mut self, access: &Access) -> Option<Node> {
+    fn constant_load(&mut self, access: &Access) -> Option<Node> {
         let (func, native, form) = (self.cx.func, self.cx.target.endianness, &mut self.nest.form);
         let addr = form
             .affine(access.addr)
@@ -126,7 +155,7 @@ impl Lifter<'_, '_> {
             .then_some(())?;
         let (block, header) = (
             func.layout.inst_block(store.inst)?,
-            self.cx.loops.header(self.root),
+            self.cx.loops.header(self.nest.inputs.root),
         );
         (block != header && domtree.block_dominates(block, header))
             .then_some((store.bits? >> (8 * (offset - store.bytes.start))) as u8)

@@ -6,15 +6,47 @@
 //! When `x` is affine so is that fraction: it is a counter that wraps by itself. For any other
 //! `x`, `⌊m x / 2^64⌋` is the quotient or one less.
 
-use super::Lifter;
+use super::nest::Step;
+use super::walk::{Rule, Walk};
 use crate::Transform;
-use crate::form::{Form, Node, is_word};
+use crate::form::{Form, Item, Node, Why, is_word};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Opcode, types};
 
-impl Lifter<'_, '_> {
+pub(super) fn run(walk: &mut Walk) -> Step<bool> {
+    walk.run_if(&mut Divide, |_, item| division(item).is_some())
+}
+
+/// The opcode, the operands and the result of `item`, if it is a division.
+fn division(item: &Item) -> Option<(Opcode, [Node; 2], Node)> {
+    use Opcode::*;
+    match *item {
+        Item::Trap { ref op, result, .. } if matches!(op.opcode, Udiv | Sdiv | Urem | Srem) => {
+            Some((op.opcode, [op.args[0], op.args[1]], result?))
+        }
+        _ => None,
+    }
+}
+
+pub(super) struct Divide;
+
+impl Rule for Divide {
+    fn item(&mut self, walk: &mut Walk, item: &Item) -> Step {
+        if let Some((opcode, args, result)) = division(item)
+            && let [x, d] = args.map(|arg| walk.node(self, arg))
+            && let Some(quotient) = walk.divide(opcode, x, d)
+        {
+            walk.assume(Why::Division);
+            walk.bind(result, quotient);
+            return Ok(());
+        }
+        walk.item(self, item)
+    }
+}
+
+impl Walk<'_, '_> {
     /// A node for `x opcode d` that cannot trap, if the guard can see to that.
-    pub(super) fn divide(&mut self, opcode: Opcode, x: Node, d: Node) -> Option<Node> {
+    fn divide(&mut self, opcode: Opcode, x: Node, d: Node) -> Option<Node> {
         let form = &mut self.nest.form;
         let ty = form.ty(x);
         let signed = matches!(opcode, Opcode::Sdiv | Opcode::Srem);
@@ -25,8 +57,7 @@ impl Lifter<'_, '_> {
             Transform::Divide
         };
         match form.as_const(d) {
-            Some(0 | -1) => return None,
-            Some(_) => return Some(form.binary(opcode, x, d)),
+            Some(_) => return None,
             None if !is_word(ty) || form.varies(d) != 0 || !self.cx.config.allows(transform) => {
                 return None;
             }
@@ -37,11 +68,11 @@ impl Lifter<'_, '_> {
         }
         // The divisor is forced safe too, so that the division may stand anywhere.
         let (safe, one) = (form.compare_imm(IntCC::NotEqual, d, 0), form.int(ty, 1));
-        self.nest.guard.test(safe, true);
+        self.nest.proof.guard.test(safe, true);
         let nonzero = form.binary(Opcode::Umax, d, one);
         if signed {
             let safe = form.compare_imm(IntCC::NotEqual, d, -1);
-            self.nest.guard.test(safe, true);
+            self.nest.proof.guard.test(safe, true);
             if invariant {
                 let d = form.select(safe, nonzero, one);
                 return Some(form.binary(opcode, x, d));
@@ -59,7 +90,7 @@ impl Lifter<'_, '_> {
 
     /// `x` and `d` in 64 bits, if `x` is an index and the guard can put both in `0..2^32`.
     fn small_index(&mut self, x: Node, d: Node, signed: bool) -> Option<(Node, Node)> {
-        let (form, guard) = (&mut self.nest.form, &mut self.nest.guard);
+        let (form, guard) = (&mut self.nest.form, &mut self.nest.proof.guard);
         let index = form.affine(x).filter(|_| form.ty(x).bits() >= 32)?;
         let small = |e| (0..=1 << 16).contains(&form.exprs.constant_term(e));
         let ascends = index

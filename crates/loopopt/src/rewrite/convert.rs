@@ -2,14 +2,47 @@
 //!
 //! Wasm's conversions trap and C's do not, so LLVM writes `|x| < 2^31 ? trunc(x) : INT_MIN`.
 
-use super::Lifter;
-use crate::form::{Form, Imm, Node};
+use super::nest::Step;
+use super::walk::{Rule, Walk};
+use crate::form::{Form, Imm, Item, Node};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::{Opcode, Type};
 
-impl Lifter<'_, '_> {
+pub(super) fn run(walk: &mut Walk) -> Step<bool> {
+    walk.run_if(&mut Convert, |_, item| conversion(item).is_some())
+}
+
+/// Whether `item` converts to a signed integer, its operand and its result, if it is a conversion.
+fn conversion(item: &Item) -> Option<(bool, Node, Node)> {
+    match *item {
+        Item::Trap { ref op, result, .. }
+            if matches!(op.opcode, Opcode::FcvtToSint | Opcode::FcvtToUint) =>
+        {
+            Some((op.opcode == Opcode::FcvtToSint, op.args[0], result?))
+        }
+        _ => None,
+    }
+}
+
+pub(super) struct Convert;
+
+impl Rule for Convert {
+    fn item(&mut self, walk: &mut Walk, item: &Item) -> Step {
+        if let Some((signed, x, result)) = conversion(item)
+            && let x = walk.node(self, x)
+            && let Some(safe) = walk.convert(signed, x, walk.nest.form.ty(result))
+        {
+            walk.bind(result, safe);
+            walk.changed = true;
+            return Ok(());
+        }
+        walk.item(self, item)
+    }
+}
+
+impl Walk<'_, '_> {
     /// A node for converting `x` to `ty` that cannot trap, if the original's cannot here.
-    pub(super) fn convert(&mut self, signed: bool, x: Node, ty: Type) -> Option<Node> {
+    fn convert(&mut self, signed: bool, x: Node, ty: Type) -> Option<Node> {
         let mut tests = Vec::new();
         for &(mut cond, mut outcome) in &self.enclosing {
             let form = &self.nest.form;
@@ -18,7 +51,7 @@ impl Lifter<'_, '_> {
             {
                 (cond, outcome) = (a, outcome == (cc == IntCC::NotEqual));
             }
-            let holding = self
+            let holding = form
                 .conjuncts(cond, outcome)
                 .into_iter()
                 .filter(|test| test.1);
