@@ -1,8 +1,8 @@
 //! Asks an embedder everything that it knows about a function.
 
-use crate::{Facts, Mark};
+use crate::{Facts, Hint, Mark};
 use clif_loopopt::Embedder;
-use cranelift_codegen::ir::{Function, GlobalValueData};
+use cranelift_codegen::ir::{Function, GlobalValueData, Opcode};
 
 /// The text of `func`, with comments from which the pass learns what `embedder` would tell it.
 pub fn with_facts(func: &Function, embedder: &dyn Embedder) -> String {
@@ -20,6 +20,26 @@ pub fn with_facts(func: &Function, embedder: &dyn Embedder) -> String {
         if embedder.skips_loop(func, block) {
             facts.marks.insert((block.into(), Mark::Skip));
         }
+        let branch = func
+            .layout
+            .last_inst(block)
+            .filter(|&inst| func.dfg.insts[inst].opcode() == Opcode::Brif);
+        let bias = branch.map(|inst| (inst.into(), Hint::Bias, embedder.branch_bias(func, inst)));
+        let hints = [
+            (block.into(), Hint::Trips, embedder.trip_count(func, block)),
+            (
+                block.into(),
+                Hint::Frequency,
+                embedder.frequency(func, block),
+            ),
+        ];
+        let given = hints
+            .into_iter()
+            .chain(bias)
+            .filter_map(|(entity, hint, value)| {
+                Some(((entity, hint), value.filter(|&value| hint.allows(value))?))
+            });
+        facts.hints.extend(given);
         let mut values = func.dfg.block_params(block).to_vec();
         for inst in func.layout.block_insts(block) {
             values.extend(func.dfg.inst_results(inst));

@@ -14,7 +14,7 @@ pub use ask::with_facts;
 use clif_loopopt::{Embedder, Extent};
 use cranelift_codegen::ir::entities::AnyEntity;
 use cranelift_codegen::ir::{Block, Function, GlobalValue, GlobalValueData, Inst, Opcode, Value};
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 /// What starts the body of such a comment.
 pub const PREFIX: &str = "embedder:";
@@ -54,6 +54,26 @@ impl Mark {
     }
 }
 
+/// A number that is stated of the loop header or the branch that its comment follows.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Hint {
+    Trips,
+    Frequency,
+    Bias,
+}
+
+impl Hint {
+    const NAMES: [(Hint, &str); 3] = [
+        (Hint::Trips, "trips"),
+        (Hint::Frequency, "frequency"),
+        (Hint::Bias, "bias"),
+    ];
+
+    fn allows(self, value: f32) -> bool {
+        (0.0..=if self == Hint::Bias { 1.0 } else { f32::MAX }).contains(&value)
+    }
+}
+
 /// The facts about one function.
 #[derive(Default)]
 pub struct Facts {
@@ -61,6 +81,7 @@ pub struct Facts {
     constants: BTreeMap<GlobalValue, Vec<u8>>,
     extents: BTreeMap<Value, Extent>,
     marks: HashSet<(AnyEntity, Mark)>,
+    hints: HashMap<(AnyEntity, Hint), f32>,
 }
 
 impl Facts {
@@ -75,8 +96,8 @@ impl Facts {
         let binds = |(_, mark): &_| matches!(mark, Mark::Volatile | Mark::Poll | Mark::Skip);
         Facts {
             constants: self.constants.clone(),
-            extents: BTreeMap::new(),
             marks: self.marks.iter().copied().filter(binds).collect(),
+            ..Facts::default()
         }
     }
 
@@ -113,6 +134,18 @@ impl Embedder for Facts {
 
     fn is_poll(&self, _: &Function, load: Inst) -> bool {
         self.has(load, Mark::Poll)
+    }
+
+    fn trip_count(&self, _: &Function, header: Block) -> Option<f32> {
+        self.hints.get(&(header.into(), Hint::Trips)).copied()
+    }
+
+    fn frequency(&self, _: &Function, header: Block) -> Option<f32> {
+        self.hints.get(&(header.into(), Hint::Frequency)).copied()
+    }
+
+    fn branch_bias(&self, _: &Function, branch: Inst) -> Option<f32> {
+        self.hints.get(&(branch.into(), Hint::Bias)).copied()
     }
 
     fn skips_loop(&self, _: &Function, header: Block) -> bool {

@@ -1,6 +1,6 @@
 //! Parses one comment.
 
-use crate::{Facts, Mark};
+use crate::{Facts, Hint, Mark};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clif_loopopt::Extent;
 use cranelift_codegen::ir::entities::AnyEntity;
@@ -39,12 +39,35 @@ impl Facts {
                 self.marks.insert((AnyEntity::Function, Mark::NeverFaults));
                 return Ok(());
             }
+            [name, number]
+                if let Some((hint, _)) = Hint::NAMES.into_iter().find(|it| it.1 == name) =>
+            {
+                let value = number.parse().ok().filter(|&value| hint.allows(value));
+                let (fits, place, range) = match hint {
+                    Hint::Bias => (
+                        matches!(entity, AnyEntity::Inst(inst) if func.dfg.insts[inst].opcode() == Opcode::Brif),
+                        "a `brif`",
+                        "from 0 to 1",
+                    ),
+                    _ => (
+                        matches!(entity, AnyEntity::Block(_)),
+                        "a block header",
+                        "of 0 or more",
+                    ),
+                };
+                ensure!(fits, "`{name}` must follow {place}");
+                self.hints.insert(
+                    (entity, hint),
+                    value.with_context(|| format!("`{number}` is no number {range}"))?,
+                );
+                return Ok(());
+            }
             _ => {}
         }
         let Some((mark, name)) = Mark::NAMES.into_iter().find(|it| words == [it.1]) else {
             bail!(
                 "unknown fact `{}`; there are `constant GV = TYPE VALUE...`, `extent VALUE = LENGTH`, \
-                 nothing-faults, never-faults, always-accessible, volatile, poll and skip",
+                 `trips N`, `frequency N`, `bias P`, nothing-faults, never-faults, always-accessible, volatile, poll and skip",
                 text.trim()
             );
         };

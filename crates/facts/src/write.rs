@@ -1,6 +1,6 @@
 //! Prints a function with its facts as comments.
 
-use crate::{Facts, Mark, PREFIX};
+use crate::{Facts, Hint, Mark, PREFIX};
 use clif_loopopt::Extent;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::SecondaryMap;
@@ -95,7 +95,11 @@ struct Writer<'a> {
 impl Writer<'_> {
     fn write_marks(&self, w: &mut dyn Write, entity: AnyEntity) -> fmt::Result {
         let mut marks = Mark::NAMES.iter().filter(|it| self.facts.has(entity, it.0));
-        marks.try_for_each(|(_, name)| write_fact(w, name))
+        marks.try_for_each(|(_, name)| write_fact(w, name))?;
+        Hint::NAMES.iter().try_for_each(|&(hint, name)| {
+            let value = self.facts.hints.get(&(entity, hint));
+            value.map_or(Ok(()), |value| write_fact(w, &format!("{name} {value}")))
+        })
     }
 }
 

@@ -160,7 +160,7 @@ impl FromIterator<Transform> for Transforms {
 pub enum Effort {
     /// The loops of [`Balanced`](Self::Balanced), each with one copy of its body in each step.
     Small,
-    /// The loops that are likely to run long.
+    /// The loops that are expected to save enough for their size.
     Balanced,
     /// Every loop that can gain, for code that is known to be hot.
     Full,

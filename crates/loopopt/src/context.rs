@@ -1,9 +1,9 @@
 //! What all the nests of one function are lifted and planned with.
 
 use crate::lift::Paths;
+use crate::profit::Estimate;
 use crate::rewrite::SlotContents;
 use crate::safeguard::Anchors;
-use crate::select::Guess;
 use crate::ssa::Entries;
 use crate::target::Target;
 use crate::{Config, Embedder, Reason, Stage};
@@ -21,8 +21,8 @@ pub(crate) struct Context<'a> {
     pub anchors: &'a Anchors,
     pub target: &'a Target,
     pub config: &'a Config,
-    /// What is guessed of the root.
-    pub guess: Guess,
+    /// What is expected of the root.
+    pub estimate: Estimate,
     pub show: &'a mut dyn FnMut(&str, Stage),
 }
 

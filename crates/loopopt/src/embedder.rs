@@ -96,6 +96,24 @@ pub trait Embedder {
         false
     }
 
+    /// How often the loop with this header usually runs it, each time that it is entered.
+    ///
+    /// This and the next two are hints, such as a profile gives. They only steer which loops get
+    /// what, so a wrong one costs speed and nothing else.
+    fn trip_count(&self, _func: &Function, _header: Block) -> Option<f32> {
+        None
+    }
+
+    /// How often this loop header runs in an average call of the function.
+    fn frequency(&self, _func: &Function, _header: Block) -> Option<f32> {
+        None
+    }
+
+    /// The share of its runs on which this `brif` takes its first successor, from 0 to 1.
+    fn branch_bias(&self, _func: &Function, _branch: Inst) -> Option<f32> {
+        None
+    }
+
     /// Whether to leave the loop with this header alone.
     fn skips_loop(&self, _func: &Function, _header: Block) -> bool {
         false

@@ -26,6 +26,7 @@ mod lift;
 mod memory;
 mod plan;
 mod prepare;
+mod profit;
 mod remark;
 mod replicate;
 mod rewrite;

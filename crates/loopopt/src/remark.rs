@@ -85,9 +85,9 @@ pub enum Reason {
     Skipped,
     /// [`Config::max_loops`](crate::Config::max_loops) leaves it out.
     Limit,
-    /// The loop is a remainder, or lies in a large loop that data steers.
+    /// The loop is expected to run too few iterations to pay for a guard.
     Short,
-    /// Nothing suggests that the function spends much of its time in the loop.
+    /// What the loop is expected to save does not pay for its code and its compile time.
     Minor,
     /// The loop is marked cold.
     Cold,
@@ -148,7 +148,7 @@ impl Reason {
             Reason::Skipped => "the embedder skips it",
             Reason::Limit => "it is past the limit on loops",
             Reason::Short => "it is likely to be short",
-            Reason::Minor => "it is a small part of its function",
+            Reason::Minor => "it would save too little for its size",
             Reason::Cold => "it is cold",
             Reason::SlowPath => "it cannot hand over to a slow path",
             Reason::Irreducible => "it holds an irreducible cycle",

@@ -136,6 +136,18 @@ impl Embedder for Facts<'_> {
         self.user.is_poll(func, load)
     }
 
+    fn trip_count(&self, func: &Function, header: Block) -> Option<f32> {
+        self.user.trip_count(func, header)
+    }
+
+    fn frequency(&self, func: &Function, header: Block) -> Option<f32> {
+        self.user.frequency(func, header)
+    }
+
+    fn branch_bias(&self, func: &Function, branch: Inst) -> Option<f32> {
+        self.user.branch_bias(func, branch)
+    }
+
     fn skips_loop(&self, func: &Function, header: Block) -> bool {
         self.user.skips_loop(func, header)
     }

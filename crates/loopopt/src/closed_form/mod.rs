@@ -14,7 +14,7 @@ mod plan;
 
 use crate::budget::{Budget, charge};
 use crate::expand::{Expander, Mark};
-use crate::select::{Grade, Selection};
+use crate::select::Selection;
 use crate::ssa::{defining_block, guard_conditions};
 use crate::{Config, Embedder, Outcome, Reason, Remark, Transform};
 use apply::Output;
@@ -63,7 +63,7 @@ pub(crate) fn close_forms<'f>(
         let is_done = round.changed.contains(l) || settled.contains(header);
         if wanted(l) && selection.may_delete(l) && !is_done {
             let body = Body::new(round.scev, embedder, l, &escapes);
-            let outcomes = round.improve(&body, selection.grade(l) == Ok(Grade::Hot), settled);
+            let outcomes = round.improve(&body, selection.pays_for_more(l), settled);
             remarks.extend(outcomes.into_iter().map(|o| Remark::new(func, header, o)));
         }
     }

@@ -17,7 +17,7 @@ use cranelift_codegen::ir::{Block, Function, InstBuilder, Value, types};
 
 /// How many iterations the original runs after the guard has declined.
 const BACK_OFF: i64 = 16;
-/// How many it runs first, if the versions wait.
+/// How many it runs first, if it has a head start.
 const HEAD_START: i64 = 8;
 /// A wait that outlasts any loop whose guard would matter.
 const FOREVER: i64 = -1;
@@ -64,8 +64,8 @@ pub(crate) fn splice(
     redirect(func, false, entry, None);
     let mut extra = None;
     let reenters = versions.iter().any(|version| version.reenters);
-    let waits = versions.iter().any(|version| version.waits);
-    if reenters || waits {
+    let has_head_start = versions.iter().any(|version| version.has_head_start);
+    if reenters || has_head_start {
         let ((again, state), (attempt, _)) = (stage(func), stage(func));
         let (wait, waiting) = (
             func.dfg.append_block_param(again, types::I32),
@@ -73,7 +73,7 @@ pub(crate) fn splice(
         );
         redirect(func, true, again, Some(waiting));
         let mut pos = FuncCursor::new(func).at_bottom(entry);
-        let (start, first) = if waits {
+        let (start, first) = if has_head_start {
             (header, HEAD_START - 1)
         } else {
             (again, 0)

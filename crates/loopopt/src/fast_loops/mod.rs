@@ -1,26 +1,29 @@
 //! The stage that gives loops fast loops: picks the roots, plans each, and emits within a budget.
 
-mod quota;
 mod screen;
 
-use crate::budget::Budget;
+use crate::budget::{Budget, charge};
 use crate::context::Context;
 use crate::emit::splice;
 use crate::job::Job;
 use crate::lift::Paths;
 use crate::plan::{Version, plan};
 use crate::rewrite::SlotContents;
-use crate::select::{Guess, Selection};
+use crate::select::Selection;
 use crate::share::{Guards, share_guards};
 use crate::ssa::{Closed, Structure, close_loops, prune_params, unshare_tables};
 use crate::target::Target;
-use crate::{Config, Outcome, Reason, Remark, Transform};
+use crate::{Config, Effort, Outcome, Reason, Remark, Transform};
 use clif_scev::{Loop, LoopForest};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Function};
-use quota::Quota;
 use screen::{MAX_HEIGHT, screen};
 use std::iter::successors;
+
+/// With room for fewer instructions than this, plans are compact and have no fallback loops.
+const TIGHT: usize = 1500;
+/// With room for fewer than this, no plan would fit.
+const SPENT: usize = 40;
 
 /// Why each loop gets no fast loop.
 type Reasons = SecondaryMap<Loop, Option<Reason>>;
@@ -44,7 +47,7 @@ pub(crate) fn run(job: &mut Job, settled: &EntitySet<Block>) -> bool {
         &mut reasons,
     );
     job.is_changed |= is_pruned;
-    let (target, compact) = (&Target::of(job.isa), quota::compact(job.config));
+    let (target, compact) = (&Target::of(job.isa), compact(job.config));
     let mut cx = Context {
         func: job.func,
         loops,
@@ -56,13 +59,13 @@ pub(crate) fn run(job: &mut Job, settled: &EntitySet<Block>) -> bool {
         anchors: &baseline.anchors,
         target,
         config: job.config,
-        guess: Guess::default(),
+        estimate: Default::default(),
         show: job.show,
     };
     let plans = plan_all(
         &mut cx,
         &selection,
-        Quota::new(&job.budget.meter, job.effort, job.budget.room(job.func)),
+        (job.effort, job.budget.room(job.func)),
         &compact,
         &mut reasons,
     );
@@ -127,7 +130,7 @@ fn emit_all(job: &mut Job, target: &Target, mut plans: Vec<(Loop, Vec<Version>)>
         let (blocks, chains) = splice(func, structure, l, target, &mut versions, &mut job.emitted);
         if !versions
             .iter()
-            .any(|version| version.reenters || version.waits)
+            .any(|version| version.reenters || version.has_head_start)
         {
             guards.extend(Guards::new(func, l, first_inst, chains));
         }
@@ -141,19 +144,27 @@ fn emit_all(job: &mut Job, target: &Target, mut plans: Vec<(Loop, Vec<Version>)>
     share_guards(func, &job.structure, originals, guards);
 }
 
-/// Plans the heaviest loops first, until `quota` is spent. Leaves in `reasons` why each other loop
+/// Plans the heaviest loops first, until they have `room` for no more instructions. Leaves in `reasons` why each other loop
 /// has no plan, unless that of a loop around it serves it.
 fn plan_all<'a>(
     cx: &mut Context<'a>,
     selection: &Selection,
-    mut quota: Quota,
+    (effort, mut room): (Effort, usize),
     compact: &'a Config,
     reasons: &mut Reasons,
 ) -> Vec<(Loop, Vec<Version>)> {
     let (loops, config) = (cx.loops, cx.config);
-    // The sort is stable, so a loop still comes before those inside it.
+    // A loop weighs no more than that around it, and the sort is stable, so it still comes after that.
+    let mut weights = SecondaryMap::<Loop, f32>::new();
+    for l in loops.loops() {
+        let (own, around) = (
+            selection.estimate(l),
+            loops.parent(l).map(|parent| weights[parent]),
+        );
+        weights[l] = (own.entries * own.work).min(around.unwrap_or(f32::MAX));
+    }
     let mut order: Vec<Loop> = loops.loops().collect();
-    order.sort_by(|&a, &b| selection.weight(b).total_cmp(&selection.weight(a)));
+    order.sort_by(|&a, &b| weights[b].total_cmp(&weights[a]));
     let (mut plans, mut served, mut planned) = (Vec::new(), EntitySet::new(), EntitySet::new());
     for l in order {
         let is_inside = |set: &EntitySet<Loop>| loops.parent(l).is_some_and(|p| set.contains(p));
@@ -164,11 +175,11 @@ fn plan_all<'a>(
             // Where a nest's guard fails, that of a smaller nest inside it would too.
             planned.insert(l);
             reasons[l] = None;
-        } else if let (None, Ok(grade)) = (reasons[l], selection.grade(l)) {
-            let is_tight = quota.is_tight();
+        } else if reasons[l].is_none() {
+            let is_tight = effort == Effort::Small || room < TIGHT;
             cx.config = if is_tight { compact } else { config };
-            cx.guess = selection.guess(l);
-            match quota.spend(grade, loops.children(l).is_empty(), || plan(cx, l)) {
+            cx.estimate = selection.estimate(l);
+            match plan_within(cx, l, &mut room) {
                 Ok(versions) => {
                     if is_tight || !versions.iter().any(|version| version.fragile) {
                         served.insert(l);
@@ -181,6 +192,24 @@ fn plan_all<'a>(
         }
     }
     plans
+}
+
+/// Plans `l` unless the budget is spent, and takes the result's size from `room`.
+fn plan_within(cx: &mut Context, l: Loop, room: &mut usize) -> Result<Vec<Version>, Reason> {
+    (*room >= SPENT).then_some(()).ok_or(Reason::Growth)?;
+    let planned = plan(cx, l);
+    // A plan that ran out of steps has declined its trials for no good reason.
+    charge(&cx.scev.exprs.meter, 0)?;
+    let size = planned.iter().flatten().map(|version| version.size).sum();
+    *room = room.checked_sub(size).ok_or(Reason::Growth)?;
+    planned
+}
+
+/// `config` without the transforms that copy a loop's body.
+fn compact(config: &Config) -> Config {
+    use Transform::*;
+    let copying = [Unroll, FullUnroll, Version, Jam, VectorizeOuter];
+    copying.into_iter().fold(config.clone(), Config::without)
 }
 
 fn report_declined(

@@ -23,13 +23,13 @@ pub(super) fn screen(job: &Job, settled: &EntitySet<Block>) -> (Reasons, Paths) 
         let is_inside = loops
             .parent(l)
             .is_some_and(|parent| covered.contains(parent));
-        if reasons[l].is_none() && (is_inside || selection.grade(l).is_ok()) {
+        if reasons[l].is_none() && (is_inside || selection.verdict(l).is_ok()) {
             covered.insert(l);
         }
-        reasons[l] = match selection.grade(l) {
+        reasons[l] = match selection.verdict(l) {
             _ if pointer != types::I64 => Some(Reason::Type(pointer)),
             Err(reason) if selection.is_barred(l) => Some(reason),
-            grade => reasons[l].or(grade.err()),
+            verdict => reasons[l].or(verdict.err()),
         };
     }
     let paths = Paths::new(func, cfg, loops, &|l| covered.contains(l));

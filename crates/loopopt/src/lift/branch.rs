@@ -3,6 +3,7 @@
 use super::{Lifter, MAX_LEVELS};
 use crate::Reason;
 use crate::form::{Item, Level, Merge, Node, Phi, Repeat, Way, each_own};
+use crate::select::probability;
 use crate::ssa::is_failure;
 use clif_scev::Loop;
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -286,6 +287,10 @@ impl Lifter<'_, '_> {
             result
         });
         let args = merged.collect();
+        let hint = site.and_then(|site| self.cx.embedder.branch_bias(self.cx.func, site));
+        if let Some((site, bias)) = site.zip(hint.and_then(probability)) {
+            self.form.set_bias(site, bias);
+        }
         items.push(Item::If {
             cond,
             arms,

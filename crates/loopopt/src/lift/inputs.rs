@@ -188,11 +188,16 @@ impl Inputs {
         pure(dfg, form, inst, 0, &args)
     }
 
-    /// A leaf for `value`. In a hot nest it has the range that the code before gives it.
+    /// A leaf for `value`. In a nest that pays for it, it has the range that the code before gives it.
     fn leaf(&mut self, cx: &mut Context, form: &mut Form, value: Value) -> Node {
         let ty = cx.func.dfg.value_type(value);
         let node = form.intern(Def::Outer(value), ty);
-        let Some(expr) = cx.guess.is_hot.then(|| cx.scev.expr(value)).flatten() else {
+        let Some(expr) = cx
+            .estimate
+            .pays_for_more()
+            .then(|| cx.scev.expr(value))
+            .flatten()
+        else {
             return node;
         };
         let mut scope = Scope::at(cx.loops.header(self.root));

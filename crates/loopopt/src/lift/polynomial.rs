@@ -25,7 +25,7 @@ impl Inputs {
             .innermost(header)
             .filter(|&l| loops.header(l) == header)?;
         let is_around = l != self.root && loops.contains(l, loops.header(self.root));
-        (is_around && !cx.guess.is_marginal && cx.func.dfg.value_type(param) == types::I32)
+        (is_around && cx.estimate.pays_for_more() && cx.func.dfg.value_type(param) == types::I32)
             .then_some(())?;
         let e = cx.scev.expr(param)?;
         let x = &cx.scev.exprs;

@@ -36,7 +36,7 @@ pub(crate) struct Version {
     /// The original comes back to the fast loops after each of its iterations.
     pub reenters: bool,
     /// The original runs its first few iterations before it tries the fast loops.
-    pub waits: bool,
+    pub has_head_start: bool,
     /// What it leaves goes straight to the original, so the versions after it start afresh.
     pub skips_others: bool,
     /// The guard may fail while the inner loops have work to do, so they want their own.
@@ -96,10 +96,10 @@ pub(crate) fn plan(cx: &mut Context, root: Loop) -> Result<Vec<Version>, Reason>
         },
     );
     let options = Options {
-        unroll_inner: if cx.guess.is_marginal {
-            ALWAYS_UNROLLED
-        } else {
+        unroll_inner: if cx.estimate.pays_for_more() {
             MAX_UNROLLED_INNER
+        } else {
+            ALWAYS_UNROLLED
         },
         ..Options::default()
     };
@@ -108,13 +108,9 @@ pub(crate) fn plan(cx: &mut Context, root: Loop) -> Result<Vec<Version>, Reason>
         lifted,
         fates: Default::default(),
     };
-    // A search that another loop repeats mostly ends at once, and then no guard is worth its cost.
-    let loops = planner.cx.loops;
-    let waits = planner.cx.guess.searches
-        && loops.parent(root).is_some()
-        && loops.children(root).is_empty();
+    let has_head_start = planner.cx.estimate.may_end_at_once;
     let main = planner.main_version(Options {
-        resumed: waits,
+        resumed: has_head_start,
         ..options.clone()
     });
     // A loop has its set-up to pay for.
@@ -134,10 +130,10 @@ pub(crate) fn plan(cx: &mut Context, root: Loop) -> Result<Vec<Version>, Reason>
     {
         return Ok(vec![unrolled.version]);
     }
-    let mut versions = planner.sequence(root, main?, waits)?;
+    let mut versions = planner.sequence(root, main?, has_head_start)?;
     versions
         .iter_mut()
-        .for_each(|version| version.waits = waits);
+        .for_each(|version| version.has_head_start = has_head_start);
     Ok(versions)
 }
 
@@ -256,7 +252,7 @@ impl Planner<'_, '_> {
                 );
                 versions.push(second);
             }
-        } else if !reenters && !self.cx.guess.is_marginal && loops.children(root).is_empty() {
+        } else if !reenters && self.cx.estimate.pays_for_more() && loops.children(root).is_empty() {
             // The original would run often where arrays overlap, and for the short counts of a nest.
             let may_be_short =
                 loops.parent(root).is_some() && !options.resumed && most > MAX_UNROLLED.into();

@@ -17,18 +17,12 @@ const FEWEST_ITERATIONS: i64 = 8;
 const FEWEST_IN_NEST: i64 = 16;
 /// The most instructions that replace a loop with a constant count.
 const MAX_UNROLLED_SIZE: u32 = 160;
-/// A fast loop has to take at most this share of the original's time.
-const PROFITABLE: f32 = 0.9;
-/// The same for a loop that may not matter.
-const WELL_WORTH_IT: f32 = 0.45;
-/// A loop that may not matter is given a fast loop only for one of these.
-const GREAT_GAINS: [Transform; 5] = [
-    Transform::Vectorize,
-    Transform::VectorizeOuter,
-    Transform::Jam,
-    Transform::RemoveChecks,
-    Transform::Divide,
-];
+/// The cost model cannot tell a saving of less than this share from none.
+const NOISE: f32 = 0.1;
+/// The instructions that every entry spends on a guard.
+const FIRST_TEST: f32 = 4.0;
+/// The share of the entries that a loop for short counts or overlapping arrays is taken to serve.
+const FALLBACK_SHARE: f32 = 0.5;
 
 /// What a fast loop is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -137,19 +131,29 @@ impl Planner<'_, '_> {
             cycles(cx, form, original, &nest.body, &items[guard..])?,
             nest.transforms,
         );
-        if role.is_wide() || matches!(role, Role::Plain | Role::Short) {
+        let size = cost::size(form, &items);
+        if let Some(original) = original.filter(|_| !matches!(role, Role::Peel | Role::Align(_))) {
             let is_scalar = levels.iter().all(|shape| shape.lanes == 1);
-            let share = match cx.guess.is_marginal {
-                true => WELL_WORTH_IT,
-                false if options.keeps_checks => 1.0,
-                false => PROFITABLE,
-            };
-            let is_slow = original.is_some_and(|original| cycles > share * original.cycles);
             if !nest.counted && is_scalar && !transforms.contains(Transform::RemoveChecks) {
                 return Err(Reason::NoCountedExit);
-            } else if is_slow && !transforms.contains(Transform::Promote) {
-                return Err(Reason::Unprofitable);
             }
+            let saving = 1.0 - cycles / original.cycles;
+            // The model does not see how long a load waits for the store of the iteration before.
+            let saving = if transforms.contains(Transform::Promote) {
+                saving.max(0.5)
+            } else {
+                saving
+            };
+            let is_real = saving >= NOISE || options.keeps_checks && saving >= 0.0;
+            let estimate = cx
+                .estimate
+                .for_share(if role.is_wide() { 1.0 } else { FALLBACK_SHARE });
+            // The first test turns away the counts that would not pay for the rest of the guard.
+            estimate.pays(
+                if is_real { saving.max(NOISE) } else { 0.0 },
+                FIRST_TEST,
+                size as f32,
+            )?;
         }
         rewrite::show(cx, &nest, "schedule", &items);
         transforms
@@ -161,7 +165,7 @@ impl Planner<'_, '_> {
             .iter()
             .any(|(_, load)| load.id == Access::LENGTH);
         let version = Version {
-            size: cost::size(&nest.form, &items),
+            size,
             form: nest.form,
             items,
             guard,
@@ -170,9 +174,9 @@ impl Planner<'_, '_> {
             levels,
             declined,
             reenters: nest.reenters,
-            waits: false,
+            has_head_start: false,
             skips_others: role == Role::Short,
-            fragile: (nest.fragile || tests > 0) && !cx.guess.is_marginal,
+            fragile: (nest.fragile || tests > 0) && cx.estimate.pays_for_more(),
             most,
             cycles,
         };
@@ -237,7 +241,6 @@ fn scheduled(
     let has = |&transform: &Transform| nest.transforms.contains(transform);
     let is_tiled = [Transform::VectorizeOuter, Transform::Jam].iter().any(has);
     match best.declined.iter().find(is_better_alone) {
-        _ if cx.guess.is_marginal && !GREAT_GAINS.iter().any(has) => Err(Reason::Unprofitable),
         Some(&(_, reason)) if is_nest && !is_tiled => Err(reason),
         _ => Ok(best),
     }

@@ -22,7 +22,11 @@ pub(super) fn run(walk: &mut Walk) -> Step<bool> {
     collected
         .filter(|_| walk.options.pinned.len() == pinned)
         .ok_or(Stop::Again)??;
-    let (form, proof, body) = (&mut walk.nest.form, &mut walk.nest.proof, &mut walk.nest.body);
+    let (form, proof, body) = (
+        &mut walk.nest.form,
+        &mut walk.nest.proof,
+        &mut walk.nest.body,
+    );
     form.sweep(body);
     let is_lost = |node| walk.nest.lost.contains(&node);
     for node in form.inputs(body) {

@@ -177,6 +177,7 @@ pub(crate) fn guarded(
 pub(crate) fn finish(cx: &mut Context, nest: &mut Nest, flatten: Flatten) -> Result<(), Reason> {
     let options = &mut Options {
         flatten,
+        resumed: true,
         ..Options::default()
     };
     match run(cx, nest, options, Id::Forward) {

@@ -126,8 +126,9 @@ impl Rule for Unroll {
                 }
             }
             _ => {
+                let before = walk.out.len();
                 walk.item(self, item)?;
-                match walk.out.last() {
+                match walk.out[before..].last() {
                     Some(Item::Exit {
                         way: Way::Break, ..
                     }) if is_copy => Err(Reason::IrregularNest.into()),

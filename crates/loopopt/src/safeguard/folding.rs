@@ -8,7 +8,7 @@ use super::place::place;
 use super::{Access, accesses};
 use crate::ssa::{constant, is_pure};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
-use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{
     Function, Inst, InstBuilder, MemFlagsData, Opcode, SourceLoc, Value, types,
 };
@@ -104,17 +104,21 @@ impl Folds {
         folds
     }
 
-    /// Lets each of `loads` fault where the input does, or else at its own location.
+    /// Lets each of `loads` fault where the input does, or else at its own location. Without the
+    /// stores that are `kept`, the input may have had no user to fold a load into.
     pub fn keep_locations(
         &self,
         func: &mut Function,
         loads: &[Inst],
+        kept: &EntitySet<Inst>,
         is_new: impl Fn(Inst) -> bool,
     ) {
         let users = Users::new(func);
         let folds = Vec::from_iter(loads.iter().map(|&load| users.fold(func, load)));
         for (&load, fold) in loads.iter().zip(folds) {
-            if fold.is_some() && self.by_load.get(&load) == fold.as_ref() {
+            if fold.is_some_and(|fold| !kept.contains(fold.root))
+                && self.by_load.get(&load) == fold.as_ref()
+            {
                 continue;
             }
             let before = self.by_location.get(&func.srcloc(load)).copied().flatten();

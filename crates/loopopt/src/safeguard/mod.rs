@@ -93,6 +93,20 @@ impl Baseline {
 
         // A load that is pinned no longer floats between a load and its user.
         let is_pinned = self.anchors.pin(func);
+        let is_stripped = regions::order_stores(func, &accesses, &emitted.constant);
+        // A store that has lost its region matches the loads of every region.
+        let accesses = match is_stripped {
+            true => self::accesses(func),
+            false => accesses,
+        };
+        let is_exposed = |func: &Function, store| {
+            located.contains(store) || func.dfg.insts[store].alias_region(&func.dfg).is_none()
+        };
+        let is_loose = |store| match is_new(store) {
+            true => located.contains(store),
+            false => is_any_gone || is_stripped,
+        };
+        let kept = stores::keep_overwritten(func, &accesses, is_exposed, is_loose);
         let loads = accesses
             .iter()
             .filter(|a| !a.is_store && located.contains(a.inst));
@@ -101,19 +115,10 @@ impl Baseline {
             let folds = (!is_pinned).then(|| Folds::new(&self.input));
             folds
                 .unwrap_or_default()
-                .keep_locations(func, &loads, is_new);
+                .keep_locations(func, &loads, &kept, is_new);
         }
 
         stores::keep_idempotent(func, &accesses, &faulting, native);
-        let is_stripped = regions::order_stores(func, &accesses, &emitted.constant);
-        let is_exposed = |func: &Function, store| {
-            located.contains(store) || func.dfg.insts[store].alias_region(&func.dfg).is_none()
-        };
-        let is_loose = |store| match is_new(store) {
-            true => located.contains(store),
-            false => is_any_gone || is_stripped,
-        };
-        stores::keep_overwritten(func, &accesses, is_exposed, is_loose);
         polls::keep_apart(func, &accesses, is_any_gone, embedder);
     }
 }

@@ -109,22 +109,25 @@ fn respell(func: &mut Function, store: Inst, flags: MemFlagsData, order: Option<
 }
 
 /// Keeps those of the `exposed` stores that another may overwrite: any of the same field if the
-/// store is `loose`, and else one of the same place.
+/// store is `loose`, and else one of the same place. Gives the stores that it keeps.
 pub(super) fn keep_overwritten(
     func: &mut Function,
     accesses: &[Access],
     exposed: impl Fn(&Function, Inst) -> bool,
     loose: impl Fn(Inst) -> bool,
-) {
+) -> EntitySet<Inst> {
     let stores = accesses.iter().filter(|a| a.is_store).map(|a| a.inst);
     let fields = repeated(stores.clone().map(|store| locate(&func.dfg, store).1));
     let stores = stores.filter(|&store| fields.contains(&locate(&func.dfg, store).1));
     let stores = Vec::from_iter(stores.map(|store| (store, place(&func.dfg, store))));
     let places = repeated(stores.iter().map(|store| store.1));
+    let mut kept = EntitySet::new();
     for (store, place) in stores {
         if (loose(store) || places.contains(&place)) && exposed(func, store) {
             let next = func.layout.next_inst(store).expect("a store ends no block");
             insert_observer(func, next);
+            kept.insert(store);
         }
     }
+    kept
 }

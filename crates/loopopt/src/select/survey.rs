@@ -7,7 +7,7 @@ use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, types};
 
 /// A call counts as this many instructions.
-const CALL: f32 = 40.0;
+const CALL: f32 = 100.0;
 /// Only this many latches of a loop are looked at, and this many exits of a search.
 const MAX_EXITS: u32 = 8;
 /// A regular loop has at most so many forks besides those that guard its inner loops.
@@ -18,6 +18,8 @@ const FORKS_PER_INNER_LOOP: u32 = 3;
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Own {
     pub instructions: u32,
+    /// Those that one iteration is taken to run, with the work of its calls.
+    pub work: f32,
     pub calls: u32,
     /// A call that every iteration makes.
     pub certain_call: Option<Inst>,
@@ -41,11 +43,6 @@ pub(super) struct Own {
 }
 
 impl Own {
-    /// The instructions, with the work of the calls.
-    pub fn cost(&self) -> f32 {
-        self.instructions as f32 + self.calls as f32 * CALL
-    }
-
     /// Whether it holds much control flow besides what guards its `inner_loops`.
     pub fn is_branchy(&self, inner_loops: usize) -> bool {
         (self.forks.saturating_sub(MAX_FORKS) / FORKS_PER_INNER_LOOP) as usize > inner_loops
@@ -57,8 +54,12 @@ impl Own {
     }
 }
 
-/// Describes each loop, and the code outside all loops.
-pub(super) fn survey(func: &Function, structure: &Structure) -> (SecondaryMap<Loop, Own>, Own) {
+/// Describes each loop, and the code outside all loops. `shares` say how often the blocks run.
+pub(super) fn survey(
+    func: &Function,
+    structure: &Structure,
+    shares: &SecondaryMap<Block, f32>,
+) -> (SecondaryMap<Loop, Own>, Own) {
     let loops = &structure.loops;
     let (mut all, mut outside) = (SecondaryMap::<Loop, Own>::new(), Own::default());
     all.resize(loops.loops().len());
@@ -71,6 +72,14 @@ pub(super) fn survey(func: &Function, structure: &Structure) -> (SecondaryMap<Lo
         let own = home.map_or(&mut outside, |l| &mut all[l]);
         let before = *own;
         let call = own.add_instructions(func, block);
+        let share = if loops.headed_by(block).is_some() {
+            1.0
+        } else {
+            shares[block]
+        };
+        own.work += share
+            * ((own.instructions - before.instructions) as f32
+                + (own.calls - before.calls) as f32 * CALL);
         if call.is_some() && refuels(func, structure, block) {
             *own = Own {
                 forks: before.forks.saturating_sub(1),

@@ -12,7 +12,7 @@ mod trees;
 mod values;
 
 use crate::safeguard::{Baseline, Emitted, has_room_for_flags};
-use crate::select::{Grade, Selection};
+use crate::select::Selection;
 use crate::ssa::{Structure, clean, guard_conditions, is_light};
 use crate::{Outcome, Remark, Transform};
 use checks::Checks;
@@ -124,7 +124,7 @@ fn owners(scev: &Scev, selection: &Selection) -> SecondaryMap<Block, Option<Loop
     let above = |block| successors(Some(block), |&b| domtree.idom(b)).take(SURROUNDINGS + 1);
     let is_wanted = |&l: &Loop| {
         loops.children(l).is_empty()
-            && selection.grade(l) == Ok(Grade::Hot)
+            && selection.pays_for_more(l)
             && is_light(func, loops.blocks(l), MAX_LOOP_INSTS)
     };
     let mut owners = SecondaryMap::with_capacity(func.dfg.num_blocks());

@@ -89,7 +89,7 @@ impl Scheduler<'_> {
             })
         };
         if lanes < natural.clamp(2, 4)
-            || self.is_marginal && self.memory.inside(l.level).any(is_sparse)
+            || !self.pays_for_more && self.memory.inside(l.level).any(is_sparse)
         {
             return Err(Reason::Unprofitable);
         }
@@ -123,7 +123,7 @@ impl Scheduler<'_> {
             return Err(Reason::Unprofitable);
         }
         let mut steps: Steps = smallvec![Shape { lanes, copies }, Shape { lanes, copies: 1 }];
-        if lanes == 16 && !self.is_marginal && alignment.is_none() && body <= VECTOR_PASS {
+        if lanes == 16 && self.pays_for_more && alignment.is_none() && body <= VECTOR_PASS {
             // Fewer lanes are as legal as more, but may need an operation that the target lacks.
             let narrow = Shape {
                 lanes: 4,

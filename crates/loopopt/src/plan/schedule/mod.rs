@@ -34,8 +34,8 @@ struct Scheduler<'a> {
     alignment: Option<Inst>,
     /// The fast loop has to run all of the root's iterations that it may.
     complete: bool,
-    /// The loop may not matter, so it gets no sparse vectors, and no step for short counts.
-    is_marginal: bool,
+    /// The loop pays for a trial of sparse vectors, and for a step for short counts.
+    pays_for_more: bool,
     /// The instructions in one copy of each innermost loop that has lanes.
     vector_sizes: Vec<(Level, u32)>,
 }
@@ -104,7 +104,7 @@ fn schedule(cx: &Context, nest: &mut Nest, complete: bool) -> Scheduled {
         declined: Vec::new(),
         alignment: None,
         complete,
-        is_marginal: cx.guess.is_marginal,
+        pays_for_more: cx.estimate.pays_for_more(),
         vector_sizes: Vec::new(),
     };
     for root in loops_in(&nest.body) {

@@ -34,9 +34,8 @@ impl Walk<'_, '_> {
         let next = items.iter().enumerate().skip(1).take(MAX_BETWEEN);
         let next = next.take_while(|(_, item)| !matches!(item, Item::Repeat(_)));
         // Where a short count jumps past the second test, that stands in the first one's arm.
-        let inside = arms
-            .iter()
-            .filter(|arm| arm.iter().rev().skip(1).any(Item::has_loop));
+        let is_loop = |item: &Item| matches!(item, Item::Repeat(_));
+        let inside = arms.iter().filter(|arm| arm.iter().any(is_loop));
         let seconds = inside.filter_map(|arm| Some((0, arm.last()?, true)));
         let is_branch = |(_, item): &(usize, &Item)| matches!(item, Item::If { .. });
         let mut seconds = seconds.chain(
@@ -56,7 +55,6 @@ impl Walk<'_, '_> {
                 (self.too_short(other, copies)?, copies)
             } else if let Some(copies) = self.residue(other)
                 && let Some(count) = self.too_short(cond, copies)
-                && !(is_inside && self.is_zero_test(cond))
             {
                 (count, copies)
             } else {
@@ -70,12 +68,6 @@ impl Walk<'_, '_> {
                 items: at + 1,
             })
         })
-    }
-
-    /// Whether `cond` only keeps a loop from running when it has nothing to do.
-    fn is_zero_test(&mut self, cond: Node) -> bool {
-        let test = self.test_of(cond);
-        test.is_some_and(|(_, _, b)| self.nest.form.as_const(b) == Some(0))
     }
 
     /// `node` without its extension, and as an operation even if it was computed before the nest.

@@ -1,0 +1,158 @@
+//! Estimates each loop's entries and work, and guesses what a fast loop would save of that.
+
+use super::survey::Own;
+use super::trips::{Subject, Trips};
+use crate::profit::Estimate;
+use crate::ssa::Structure;
+use crate::{Effort, Embedder, Reason};
+use clif_scev::Loop;
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{Block, Function};
+
+/// The iterations that a loop is taken to run, by its kind.
+const SHORT: f32 = 3.0;
+const USUAL: f32 = 24.0;
+const NUMERIC: f32 = 512.0;
+/// An irregular loop of more instructions than this is a parser, a codec or an interpreter, whose
+/// inner loops move a few bytes at a time.
+const PARSER: u32 = 200;
+/// A function is taken to run at least so many instructions in all: the less it does, the more
+/// often it is called.
+const LEAST_WORK: f32 = 8192.0;
+/// Keeps the estimates for deep nests finite.
+const HEAVIEST: f32 = 1e18;
+/// The shares of its work that a loop saves with vectors, and without.
+const VECTOR_SAVING: f32 = 0.6;
+const SCALAR_SAVING: f32 = 0.2;
+/// The instructions of a usual guard.
+const GUARD: f32 = 16.0;
+/// To plan and to compile fast loops takes as long as for the loop's instructions and those of a
+/// guard, so many times over.
+const GROWTH: f32 = 8.0;
+
+/// A loop with the loops inside it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Nest {
+    pub estimate: Estimate,
+    trips: f32,
+    instructions: u32,
+    /// It computes with floats, or an innermost loop of it multiplies integers.
+    is_numeric: bool,
+    /// Some loop of it calls, has no count or holds much control flow.
+    is_irregular: bool,
+}
+
+/// Describes the nest at each loop. `shares` are those of the blocks, and `outside` is the code that
+/// is in no loop.
+pub(super) fn estimate(
+    func: &Function,
+    structure: &Structure,
+    (owns, outside): (&SecondaryMap<Loop, Own>, &Own),
+    shares: &SecondaryMap<Block, f32>,
+    effort: Effort,
+    embedder: &dyn Embedder,
+) -> SecondaryMap<Loop, Nest> {
+    let loops = &structure.loops;
+    let mut nests = SecondaryMap::<Loop, Nest>::with_capacity(loops.loops().len());
+    let is_steered = |l| {
+        owns[l].searches || !owns[l].is_counted() || owns[l].is_branchy(loops.children(l).len())
+    };
+    for l in loops.loops().rev() {
+        let (own, children) = (&owns[l], loops.children(l));
+        let mut inside = children.iter().map(|&inner| nests[inner]);
+        nests[l] = Nest {
+            instructions: own.instructions
+                + inside.clone().map(|nest| nest.instructions).sum::<u32>(),
+            is_numeric: own.floats
+                || own.products && children.is_empty()
+                || inside.clone().any(|nest| nest.is_numeric),
+            is_irregular: is_steered(l) || own.calls > 0 || inside.any(|nest| nest.is_irregular),
+            ..Nest::default()
+        };
+    }
+    let count = |hint: Option<f32>| {
+        hint.filter(|&count| count >= 0.0)
+            .map(|count| count.min(HEAVIEST))
+    };
+    let mut is_in_parser = SecondaryMap::<Loop, bool>::new();
+    for l in loops.loops() {
+        let (own, header, parent) = (&owns[l], loops.header(l), loops.parent(l));
+        is_in_parser[l] = parent
+            .is_some_and(|p| is_in_parser[p] || is_steered(p) && nests[p].instructions > PARSER);
+        let is_repeated = parent.is_some_and(|p| !matches!(owns[p].trips, Some(Trips::About(_))));
+        let hint = count(embedder.trip_count(func, header));
+        let trips = hint.unwrap_or(match own.trips {
+            Some(Trips::About(trips)) if !own.searches || trips < USUAL as u64 => {
+                (trips as f32).clamp(1.0, NUMERIC)
+            }
+            _ if effort == Effort::Full => NUMERIC,
+            Some(Trips::Remainder) => SHORT,
+            _ if nests[l].is_numeric && !is_steered(l) => NUMERIC,
+            _ if is_in_parser[l] => SHORT,
+            // Two sequences mostly differ at once, and an element mostly moves a short way.
+            _ if own.matches && (is_repeated || !own.is_counted()) => SHORT,
+            _ if is_steered(l)
+                && (!loops.children(l).is_empty() || own.searches && own.stores && is_repeated) =>
+            {
+                SHORT
+            }
+            _ => USUAL,
+        });
+        let around = parent.map_or(1.0, |p| nests[p].estimate.entries * nests[p].trips);
+        let entries = count(embedder.frequency(func, header)).map(|runs| runs / trips.max(1.0));
+        nests[l].trips = trips;
+        nests[l].estimate.entries = entries.unwrap_or(around * shares[header]).min(HEAVIEST);
+        nests[l].estimate.may_end_at_once =
+            own.searches && parent.is_some() && loops.children(l).is_empty() && hint.is_none();
+    }
+    let mut total = outside.work;
+    for l in loops.loops().rev() {
+        let inner = loops
+            .children(l)
+            .iter()
+            .map(|&inner| shares[loops.header(inner)] * nests[inner].estimate.work);
+        nests[l].estimate.work = HEAVIEST.min(nests[l].trips * (owns[l].work + inner.sum::<f32>()));
+        let Estimate { entries, work, .. } = nests[l].estimate;
+        total += if loops.parent(l).is_none() {
+            entries * work
+        } else {
+            0.0
+        };
+    }
+    let calls = match effort {
+        Effort::Full => HEAVIEST,
+        _ => (LEAST_WORK / total.max(1.0)).max(1.0),
+    };
+    for nest in nests.values_mut() {
+        nest.estimate.entries = HEAVIEST.min(nest.estimate.entries * calls);
+    }
+    nests
+}
+
+impl Nest {
+    /// Whether the loop is likely to pay for its planning.
+    pub fn verdict(&self, subject: Subject, own: &Own) -> Result<(), Reason> {
+        let is_innermost = subject.structure.loops.children(subject.l).is_empty();
+        // A loop without a count can still lose its checks, or read ahead in vectors as `strlen` does.
+        let is_search =
+            || !own.stores && own.forks == 0 && is_innermost && subject.least_step().is_some();
+        // A few iterations of a constant count need no guard.
+        let guard = if matches!(own.trips, Some(Trips::About(_))) && self.trips < USUAL {
+            0.0
+        } else {
+            GUARD
+        };
+        let pays = |saving| {
+            self.estimate
+                .pays(saving, guard, GROWTH * (self.instructions as f32 + GUARD))
+        };
+        pays(VECTOR_SAVING)?;
+        if !own.is_counted() && !own.checks && !is_search() {
+            return Err(Reason::NoCountedExit);
+        } else if self.is_irregular && !is_innermost {
+            // The inner loops can have fast loops of their own, and the nest seldom has one.
+            return pays(SCALAR_SAVING / GROWTH);
+        }
+        pays(SCALAR_SAVING).or_else(|reason| subject.streams().then_some(()).ok_or(reason))
+    }
+}
