@@ -82,7 +82,7 @@ pub(super) fn estimate(
         let is_repeated = parent.is_some_and(|p| !matches!(owns[p].trips, Some(Trips::About(_))));
         let hint = count(embedder.trip_count(func, header));
         let trips = hint.unwrap_or(match own.trips {
-            Some(Trips::About(trips)) if !own.searches || trips < USUAL as u64 => {
+            Some(Trips::About(trips)) if !own.searches || trips < SHORT as u64 => {
                 (trips as f32).clamp(1.0, NUMERIC)
             }
             _ if effort == Effort::Full => NUMERIC,

@@ -176,6 +176,7 @@ fn the_guard_describes_its_limits() {
     assert_eq!(guard.constant_count(form), Some(30));
     guard.limit(form, ten);
     assert_eq!((guard.most(form), guard.constant_count(form)), (9, Some(9)));
+    let n = input(form, 0, I64);
     guard.test(form.invariant(n), true);
     assert!(!guard.is_short());
 }

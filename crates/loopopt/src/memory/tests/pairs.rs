@@ -2,11 +2,11 @@
 
 use super::{collisions, jam_reorders, lanes_reorder, memory, proof, repeat, touch};
 use crate::Reason;
-use crate::form::{Access, Affine, Form, Imm, Item, Level, Op};
+use crate::form::{Access, Affine, Form, Item, Level, Op};
 use crate::guard::testing::{Run, access, affine, count_on, counter, finished, input, input_in};
 use crate::memory::{Apart, Memory, known_overlap, may_alias};
 use cranelift_codegen::ir::types::I64;
-use cranelift_codegen::ir::{AliasRegion, Opcode, StackSlot};
+use cranelift_codegen::ir::{AliasRegion, StackSlot};
 
 /// A store or a load: its pointer among the inputs, its offset, its step and its size.
 type Stream = (bool, usize, i64, i64, i64);
