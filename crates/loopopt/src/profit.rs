@@ -12,6 +12,8 @@ use crate::Reason;
 
 /// The instructions that have to be saved at run time for each one that is compiled.
 const PRICE: f32 = 2.0;
+/// The guard leaves a loop of fewer iterations to the original.
+pub(crate) const FEWEST_ITERATIONS: i64 = 8;
 /// The analysis of the code around a loop takes as long as compiling so many instructions.
 const ANALYSIS: f32 = 1200.0;
 

@@ -6,14 +6,13 @@ use super::{Planner, Version};
 use crate::context::Context;
 use crate::form::{Access, Form, Item, Level, Loop, Node, Repeat, any_item, each_item};
 use crate::memory::Proof;
+use crate::profit::FEWEST_ITERATIONS;
 use crate::replicate::replicate;
 use crate::rewrite::{self, Flatten, Nest, Options, Splits};
 use crate::{Reason, Transform};
 use cranelift_codegen::ir::{Inst, Opcode, types};
 
-/// Fewer iterations than this do not pay for a guard.
-const FEWEST_ITERATIONS: i64 = 8;
-/// The same for the innermost iterations of a nest, whose guard is longer.
+/// The guard of a nest is longer than that of a loop, and wants so many innermost iterations.
 const FEWEST_IN_NEST: i64 = 16;
 /// The most instructions that replace a loop with a constant count.
 const MAX_UNROLLED_SIZE: u32 = 160;

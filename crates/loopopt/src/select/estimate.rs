@@ -2,7 +2,7 @@
 
 use super::survey::Own;
 use super::trips::{Subject, Trips};
-use crate::profit::Estimate;
+use crate::profit::{Estimate, FEWEST_ITERATIONS};
 use crate::ssa::Structure;
 use crate::{Effort, Embedder, Reason};
 use clif_scev::Loop;
@@ -82,7 +82,7 @@ pub(super) fn estimate(
         let is_repeated = parent.is_some_and(|p| !matches!(owns[p].trips, Some(Trips::About(_))));
         let hint = count(embedder.trip_count(func, header));
         let trips = hint.unwrap_or(match own.trips {
-            Some(Trips::About(trips)) if !own.searches || trips < SHORT as u64 => {
+            Some(Trips::About(trips)) if !own.searches || trips < FEWEST_ITERATIONS as u64 => {
                 (trips as f32).clamp(1.0, NUMERIC)
             }
             _ if effort == Effort::Full => NUMERIC,
@@ -119,9 +119,18 @@ pub(super) fn estimate(
             0.0
         };
     }
+    // A function that does nothing but run regular nests is as likely to matter as each would be alone.
+    let roots = || loops.loops().filter(|&l| loops.parent(l).is_none());
+    let is_regular = outside.calls == 0 && roots().all(|l| !nests[l].is_irregular);
+    let least = LEAST_WORK
+        * if is_regular {
+            roots().count() as f32
+        } else {
+            1.0
+        };
     let calls = match effort {
         Effort::Full => HEAVIEST,
-        _ => (LEAST_WORK / total.max(1.0)).max(1.0),
+        _ => (least / total.max(1.0)).max(1.0),
     };
     for nest in nests.values_mut() {
         nest.estimate.entries = HEAVIEST.min(nest.estimate.entries * calls);
@@ -137,11 +146,12 @@ impl Nest {
         let is_search =
             || !own.stores && own.forks == 0 && is_innermost && subject.least_step().is_some();
         // A few iterations of a constant count need no guard.
-        let guard = if matches!(own.trips, Some(Trips::About(_))) && self.trips < USUAL {
-            0.0
-        } else {
-            GUARD
-        };
+        let is_brief =
+            matches!(own.trips, Some(Trips::About(_))) && !own.searches && self.trips < USUAL;
+        let guard = if is_brief { 0.0 } else { GUARD };
+        if is_innermost && !is_brief && self.trips < FEWEST_ITERATIONS as f32 {
+            return Err(Reason::Short);
+        }
         let pays = |saving| {
             self.estimate
                 .pays(saving, guard, GROWTH * (self.instructions as f32 + GUARD))

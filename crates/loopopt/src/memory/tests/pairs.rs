@@ -2,7 +2,7 @@
 
 use super::{collisions, jam_reorders, lanes_reorder, memory, proof, repeat, touch};
 use crate::Reason;
-use crate::form::{Access, Affine, Form, Item, Level, Op};
+use crate::form::{Access, Affine, Form, Item, Level};
 use crate::guard::testing::{Run, access, affine, count_on, counter, finished, input, input_in};
 use crate::memory::{Apart, Memory, known_overlap, may_alias};
 use cranelift_codegen::ir::types::I64;
