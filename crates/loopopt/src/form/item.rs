@@ -176,6 +176,8 @@ pub(crate) struct Access {
 impl Access {
     /// The id of a load of a memory's length, which the original does not make.
     pub const LENGTH: u32 = u32::MAX;
+    /// Until the guard numbers them, that of a copy, which may load something else than the others.
+    pub const COPY: u32 = u32::MAX - 1;
 
     pub fn bytes(&self) -> i64 {
         self.ty.bytes().into()
@@ -211,6 +213,11 @@ impl Access {
             )
         };
         kind(self) == kind(other)
+    }
+
+    /// Whether the guard may make it before it has tested anything.
+    pub fn is_safe_anywhere(&self) -> bool {
+        self.anywhere && self.spectre.is_none()
     }
 
     /// Whether it may be widened, merged or moved.

@@ -112,6 +112,9 @@ impl Guard {
         let failures = [self.any_out_of_range(form), self.any_negative(form)];
         let failures = failures.into_iter().flatten().map(|cond| (cond, false));
         for (cond, want) in failures.chain(std::mem::take(&mut self.tests)) {
+            self.is_at_hand(form, cond)
+                .then_some(())
+                .ok_or(Reason::IrregularNest)?;
             self.items.extend(decline_unless(form, cond, want)?);
         }
         Ok(())
@@ -123,13 +126,11 @@ impl Guard {
         items.any(|item| matches!(*item, Item::Load { result, .. } if result == load))
     }
 
-    /// Whether `atom` needs no load that is still to come, or that a pass has dropped.
-    fn is_at_hand(&self, form: &Form, atom: Expr) -> bool {
-        let (mut seen, mut is_at_hand) = (NodeSet::default(), true);
-        form.each_symbol(atom, &mut |_, symbol| {
-            form.reach(symbol, &mut seen, &mut |node| {
-                is_at_hand &= *form.def(node) != Def::Result || self.has_loaded(node)
-            })
+    /// Whether `node` needs no load that is still to come, or that a pass has dropped.
+    fn is_at_hand(&self, form: &Form, node: Node) -> bool {
+        let mut is_at_hand = true;
+        form.reach(node, &mut NodeSet::default(), &mut |node| {
+            is_at_hand &= *form.def(node) != Def::Result || self.has_loaded(node)
         });
         is_at_hand
     }
@@ -139,7 +140,8 @@ impl Guard {
         // Ranges of one size share a shift.
         let mut by_bits: Vec<(u32, Node)> = Vec::new();
         for atom in std::mem::take(&mut self.untested) {
-            if !self.is_at_hand(form, atom) {
+            let node = form.invariant(atom);
+            if !self.is_at_hand(form, node) {
                 self.untested.push(atom);
                 continue;
             }

@@ -12,6 +12,8 @@ use rustc_hash::FxHashMap;
 const ISSUE_WIDTH: f32 = 4.0;
 /// The instructions of a Spectre guard: the pointer, the comparison and the select.
 const SPECTRE_GUARD: u32 = 3;
+/// A branch that data steers takes as long as so many instructions, even if it is predicted.
+const BRANCH: u32 = 4;
 /// The copies of an access that moves by at most this many bytes share its guard.
 const SHARED_STEP: u64 = 256;
 /// Registers of each class that are taken to hold pointers, counts and other invariants.
@@ -77,6 +79,25 @@ pub(crate) fn overflow(target: &Target, run: &[Item]) -> Option<(usize, usize)> 
     let rooms = classes.map(|(loads, registers)| (loads, (registers - RESERVED) as usize));
     let (loads, room) = rooms.into_iter().find(|&(loads, room)| loads > room)?;
     Some((loads - room, room))
+}
+
+/// Whether `l` skips an arm whose invariants outnumber the vector registers. Cranelift then moves
+/// them all to and from the stack on every pass, also on those that skip it.
+pub(super) fn spills_around_arm(form: &Form, target: &Target, l: &Loop) -> bool {
+    let is_invariant =
+        |&node: &Node| form.ty(node).is_vector() && form.varies(node) & l.level.bit() == 0;
+    l.body.iter().any(Item::is_choice) && {
+        let inputs = form.inputs(&l.body);
+        let users = inputs
+            .iter()
+            .filter(|node| !is_invariant(node))
+            .filter_map(|&node| form.as_op(node));
+        let mut seen = NodeSet::default();
+        let invariants = users
+            .flat_map(|op| &op.args)
+            .filter(|&&arg| is_invariant(&arg) && seen.insert(arg));
+        invariants.count() as u32 > target.vector_registers - RESERVED
+    }
 }
 
 /// Like [`each_own`], without the arms that hardly ever run.
@@ -159,6 +180,7 @@ pub(super) fn straight_work(
             Item::Load { access, .. } if access.anywhere && access.flags.can_move() => 0,
             Item::Trap { op, .. } => target.scalar_cost(op.opcode),
             Item::Loop(_) => 6,
+            Item::If { cond, .. } if form.varies(*cond) & level.bit() != 0 => BRANCH,
             _ => 1,
         };
         work.loads += u32::from(matches!(item, Item::Load { .. }));

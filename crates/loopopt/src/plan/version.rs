@@ -18,8 +18,6 @@ const FEWEST_IN_NEST: i64 = 16;
 const MAX_UNROLLED_SIZE: u32 = 160;
 /// The cost model cannot tell a saving of less than this share from none.
 const NOISE: f32 = 0.1;
-/// The instructions that every entry spends on a guard.
-const FIRST_TEST: f32 = 4.0;
 /// The share of the entries that a loop for short counts or overlapping arrays is taken to serve.
 const FALLBACK_SHARE: f32 = 0.5;
 
@@ -147,10 +145,11 @@ impl Planner<'_, '_> {
             let estimate = cx
                 .estimate
                 .for_share(if role.is_wide() { 1.0 } else { FALLBACK_SHARE });
-            // The first test turns away the counts that would not pay for the rest of the guard.
+            // About half of a guard's nodes become instructions, and constants need no test.
+            let guard = cost::size(form, &items[..guard]) as f32 / 2.0;
             estimate.pays(
                 if is_real { saving.max(NOISE) } else { 0.0 },
-                FIRST_TEST,
+                guard,
                 size as f32,
             )?;
         }
@@ -159,10 +158,8 @@ impl Planner<'_, '_> {
             .extend(matches!(role, Role::Peel | Role::Align(_)).then_some(Transform::Version));
         transforms.insert(Transform::FastLoop);
         let (tests, stops) = (nest.proof.apart.tests, nest.proof.apart.splits);
-        let has_lengths = nest
-            .invariants
-            .iter()
-            .any(|(_, load)| load.id == Access::LENGTH);
+        let mut loads = nest.invariants.iter();
+        let has_lengths = loads.any(|(_, load)| load.id == Access::LENGTH);
         let version = Version {
             size,
             form: nest.form,

@@ -1,7 +1,6 @@
 //! Replaces the checks and the side exits that the guard can rule out by assumptions.
 
 use super::nest::{Nest, Step};
-use super::poll::Deciders;
 use super::walk::{Rule, Walk};
 use crate::form::{Claim, Form, Imm, Item, Node, Op, Way, Why, checked_arithmetic};
 use crate::ssa::edges;
@@ -11,9 +10,8 @@ use cranelift_codegen::ir::{Inst, Opcode};
 use smallvec::SmallVec;
 
 pub(super) fn run(walk: &mut Walk) -> Step<bool> {
-    let mut checks = Checks::default();
-    let changed = walk.run(&mut checks)?;
-    walk.nest.reenters |= checks.deciders.poll(walk.cx, walk.nest);
+    let changed = walk.run(&mut Checks)?;
+    walk.nest.reenters |= walk.nest.deciders.poll(walk.cx, walk.nest);
     // The original can come back only to a loop, and a nest would keep it waiting too long.
     match walk.nest.reenters && (walk.options.unroll_root || walk.nest.is_nest()) {
         true => Err(Reason::Poll.into()),
@@ -21,17 +19,14 @@ pub(super) fn run(walk: &mut Walk) -> Step<bool> {
     }
 }
 
-#[derive(Default)]
-pub(super) struct Checks {
-    deciders: Deciders,
-}
+pub(super) struct Checks;
 
 impl Rule for Checks {
     fn item(&mut self, walk: &mut Walk, item: &Item) -> Step {
         use Opcode::*;
         match *item {
             Item::Trap { ref op, inst, .. } if matches!(op.opcode, Trapz | Trapnz) => {
-                for (cond, want) in self.unproved(walk, op.args[0], op.opcode == Trapz, true) {
+                for (cond, want) in unproved(walk, op.args[0], op.opcode == Trapz, true) {
                     let op = Op::new(if want { Trapz } else { Trapnz }, op.imm, &[cond]);
                     walk.push(Item::Trap {
                         op,
@@ -52,15 +47,15 @@ impl Rule for Checks {
                 way: way @ (Way::Edge(..) | Way::Fail(..) | Way::Slow(..)),
                 ref args,
             } => {
-                let unproved = self.unproved(walk, cond, !when, matches!(way, Way::Fail(..)));
+                let rest = unproved(walk, cond, !when, matches!(way, Way::Fail(..)));
                 let (way, args) = match way {
                     Way::Slow(branch, successor) => (
                         Way::Resume,
-                        restart(walk, branch, successor, !unproved.is_empty())?,
+                        restart(walk, branch, successor, !rest.is_empty())?,
                     ),
                     way => (way, args.clone()),
                 };
-                for (cond, want) in unproved {
+                for (cond, want) in rest {
                     walk.push(Item::Exit {
                         cond,
                         when: !want,
@@ -70,19 +65,19 @@ impl Rule for Checks {
                 }
             }
             Item::If { cond, .. } => {
-                let before = self.deciders.conditions.len();
+                let before = walk.nest.deciders.conditions.len();
                 walk.item(self, item)?;
                 let leaves = walk
                     .out
                     .last()
                     .is_some_and(|item| item.any(&Item::is_barrier));
-                if leaves || self.deciders.conditions.len() > before {
-                    self.deciders.conditions.push(cond);
+                if leaves || walk.nest.deciders.conditions.len() > before {
+                    walk.nest.deciders.conditions.push(cond);
                 }
             }
             _ => {
                 if let Item::Assume(Claim::Test(cond, _), Why::Branch | Why::Exit) = *item {
-                    self.deciders.conditions.push(cond);
+                    walk.nest.deciders.conditions.push(cond);
                 }
                 return walk.item(self, item);
             }
@@ -150,42 +145,39 @@ fn checked_index(form: &Form, cond: Node, want: bool) -> Option<Node> {
     }
 }
 
-impl Checks {
-    /// Assumes what it can of `cond != 0` being `want`, and returns the other conjuncts. `is_check`
-    /// says that the loop fails otherwise.
-    fn unproved(
-        &mut self,
-        walk: &mut Walk,
-        cond: Node,
-        want: bool,
-        is_check: bool,
-    ) -> SmallVec<[(Node, bool); 2]> {
-        let mut rest = SmallVec::new();
-        for (cond, want) in walk.nest.form.conjuncts(cond, want) {
-            let form = &walk.nest.form;
-            let known = form.as_const(cond).map(|c| c != 0);
-            if known == Some(want) {
-                walk.changed = true;
-                continue;
-            }
-            let index = is_check.then(|| checked_index(form, cond, want)).flatten();
-            let is_invariant = form.varies(cond) == 0;
-            let is_proved = known.is_none()
-                && (!is_check || removes_checks(walk))
-                && prove(walk, cond, want, is_check, index.is_some());
-            match index {
-                _ if is_proved && !is_invariant => {}
-                Some(index) => self.deciders.indices.push(index),
-                None => self.deciders.conditions.push(cond),
-            }
-            if !is_proved {
-                rest.push((cond, want));
-            } else if is_check {
-                walk.nest.transforms.insert(Transform::RemoveChecks);
-            }
+/// Assumes what it can of `cond != 0` being `want`, and returns the other conjuncts. `is_check`
+/// says that the loop fails otherwise.
+fn unproved(
+    walk: &mut Walk,
+    cond: Node,
+    want: bool,
+    is_check: bool,
+) -> SmallVec<[(Node, bool); 2]> {
+    let mut rest = SmallVec::new();
+    for (cond, want) in walk.nest.form.conjuncts(cond, want) {
+        let form = &walk.nest.form;
+        let known = form.as_const(cond).map(|c| c != 0);
+        if known == Some(want) {
+            walk.changed = true;
+            continue;
         }
-        rest
+        let index = is_check.then(|| checked_index(form, cond, want)).flatten();
+        let is_invariant = form.varies(cond) == 0;
+        let is_proved = known.is_none()
+            && (!is_check || removes_checks(walk))
+            && prove(walk, cond, want, is_check, index.is_some());
+        match index {
+            _ if is_proved && !is_invariant => {}
+            Some(index) => walk.nest.deciders.indices.push(index),
+            None => walk.nest.deciders.conditions.push(cond),
+        }
+        if !is_proved {
+            rest.push((cond, want));
+        } else if is_check {
+            walk.nest.transforms.insert(Transform::RemoveChecks);
+        }
     }
+    rest
 }
 
 /// Assumes that `cond != 0` is `want`, if the guard can test that. `is_bound` is for a bounds check.

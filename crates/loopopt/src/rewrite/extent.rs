@@ -65,7 +65,7 @@ impl Walk<'_, '_> {
         match extent {
             Extent::Bytes(bytes) => Some(self.nest.form.int(types::I64, bytes.min(1 << 48) as i64)),
             Extent::Value(length) => {
-                let length = self.invariant_value(length, MAX_DEPTH)?;
+                let length = self.invariant_value(length, false, MAX_DEPTH)?;
                 Some(self.nest.form.resize(length, types::I64, false))
             }
             Extent::Loaded {
@@ -74,7 +74,7 @@ impl Walk<'_, '_> {
                 flags,
                 at_most,
             } => {
-                let address = self.invariant_value(address, MAX_DEPTH)?;
+                let address = self.invariant_value(address, true, MAX_DEPTH)?;
                 let addr = self
                     .nest
                     .form
@@ -115,40 +115,56 @@ impl Walk<'_, '_> {
         self.nest
             .invariants
             .extend(loaded.is_none().then_some((result, access)));
-        self.push(Item::Load { result, access });
+        if !self.loaded.iter().any(|&(node, _)| node == result) {
+            self.push(Item::Load { result, access });
+        }
         result
     }
 
-    /// The invariant loads that the original makes, each with its value there.
-    fn loaded(&self) -> impl Iterator<Item = (Node, Value)> {
+    /// The invariant loads on the way here that stand for every run of their instruction, each with
+    /// its value in the original, and whether it is safe anywhere.
+    fn loads(&self) -> impl Iterator<Item = (Node, Value, bool)> {
         let own = self
-            .nest
-            .invariants
+            .loaded
             .iter()
-            .filter(|(_, load)| load.id != Access::LENGTH);
-        own.map(|(node, load)| (*node, self.cx.func.dfg.first_result(load.inst)))
+            .rev()
+            .filter(|(_, load)| load.id < Access::COPY);
+        own.map(|(node, load)| {
+            (
+                *node,
+                self.cx.func.dfg.first_result(load.inst),
+                load.is_safe_anywhere(),
+            )
+        })
     }
 
     /// The value of the original that the leaf `node` stands for.
     fn original_value(&self, node: Node) -> Option<Value> {
-        let is_node = |pair: &(Node, Value)| pair.0 == node;
         match *self.nest.form.def(node) {
             Def::Outer(value) => Some(value),
-            Def::Op(_) => Some(self.nest.inputs.known.iter().copied().find(is_node)?.1),
-            _ => Some(self.loaded().find(is_node)?.1),
+            Def::Op(_) => Some(
+                self.nest
+                    .inputs
+                    .known
+                    .iter()
+                    .find(|known| known.0 == node)?
+                    .1,
+            ),
+            _ => Some(self.loads().find(|load| load.0 == node)?.1),
         }
     }
 
-    /// The node for a value that the embedder names, if it is an invariant integer at hand.
-    fn invariant_value(&mut self, value: Value, depth: u32) -> Option<Node> {
+    /// The node for a value that the embedder names, if it is an invariant integer at hand. The guard
+    /// loads from one that `is_address` at once, so that must not be stale.
+    fn invariant_value(&mut self, value: Value, is_address: bool, depth: u32) -> Option<Node> {
         let dfg = &self.cx.func.dfg;
         // An earlier stage may have removed a value that only the embedder names.
         let value =
             Some(dfg.resolve_aliases(value)).filter(|&value| dfg.value_is_attached(value))?;
         let node = if self.nest.inputs.may_name(self.cx, value) {
             self.nest.inputs.node(self.cx, &mut self.nest.form, value)
-        } else if let Some((node, _)) = self.loaded().find(|pair| pair.1 == value) {
-            node
+        } else if let Some((node, _, is_safe)) = self.loads().find(|load| load.1 == value) {
+            (is_safe || !is_address).then_some(node)?
         } else {
             let inst = dfg
                 .value_def(value)
@@ -156,7 +172,7 @@ impl Walk<'_, '_> {
                 .filter(|&inst| dfg.inst_results(inst) == [value])?;
             let args = dfg.inst_args(inst).iter();
             let args: Option<Args> = args
-                .map(|&arg| self.invariant_value(arg, depth.checked_sub(1)?))
+                .map(|&arg| self.invariant_value(arg, is_address, depth.checked_sub(1)?))
                 .collect();
             pure(dfg, &mut self.nest.form, inst, 0, &args?)?
         };

@@ -15,6 +15,15 @@ use cranelift_codegen::ir::Opcode;
 const POLL_INTERVAL: i64 = 1 << 14;
 
 pub(super) fn run(walk: &mut Walk) -> Step<bool> {
+    // The condition of a Spectre guard has to be computed, even where ranges or branches settle it.
+    let form = &walk.nest.form;
+    let is_settled = |node| {
+        form.args_of::<3>(node, Opcode::SelectSpectreGuard)
+            .is_some_and(|[cond, ..]| form.as_const(cond).is_some())
+    };
+    if form.inputs(&walk.nest.body).into_iter().any(is_settled) {
+        return Err(Reason::SpectreGuard.into());
+    }
     let pinned = walk.options.pinned.len();
     pin_overwritten(walk);
     let mut rule = Collect::default();
@@ -28,15 +37,9 @@ pub(super) fn run(walk: &mut Walk) -> Step<bool> {
         &mut walk.nest.body,
     );
     form.sweep(body);
-    let is_lost = |node| walk.nest.lost.contains(&node);
-    for node in form.inputs(body) {
-        // Its condition has to be computed, even where ranges settle it.
-        let guarded = form.args_of::<3>(node, Opcode::SelectSpectreGuard);
-        if guarded.is_some_and(|[cond, ..]| form.as_const(cond).is_some()) {
-            return Err(Reason::SpectreGuard.into());
-        } else if is_lost(node) || is_in_loaded_row(form, node) {
-            return Err(Reason::IrregularNest.into());
-        }
+    let is_irregular = |node| walk.nest.lost.contains(&node) || is_in_loaded_row(form, node);
+    if form.inputs(body).into_iter().any(is_irregular) {
+        return Err(Reason::IrregularNest.into());
     }
     let most = match walk.options.unroll_root {
         true => Some(1),
@@ -148,7 +151,8 @@ impl Rule for Collect {
     }
 }
 
-fn may_change(stores: &[Access], load: &Access) -> bool {
+/// Whether one of `stores` may change what the invariant `load` gives.
+pub(super) fn may_change(stores: &[Access], load: &Access) -> bool {
     load.id != Access::LENGTH && stores.iter().any(|store| may_alias(store, load))
 }
 
@@ -179,7 +183,7 @@ impl Collect {
             (is_certain || access.speculable) && !(access.faults && walk.place.is_after_store);
         if guard.has_loaded(result) {
             // Only its overlap with the stores is left to test.
-        } else if access.anywhere && access.spectre.is_none() {
+        } else if access.is_safe_anywhere() {
             guard.hoist(load);
         } else if is_reached && !self.may_be_stale {
             guard.hoist_reached(

@@ -1,6 +1,7 @@
 //! A nest on its way through the passes, and the choices that make one version of it.
 
 use super::Flatten;
+use super::poll::Deciders;
 use crate::form::{Access, Form, Item, Level, Node, any_item};
 use crate::guard::Guard;
 use crate::lift::{Inputs, Lifted, MAX_LEVELS};
@@ -82,6 +83,7 @@ pub(crate) struct Nest {
     pub fragile: bool,
     /// Stand-ins for values that a rerolled loop does not compute any more.
     pub(super) lost: Vec<Node>,
+    pub(super) deciders: Deciders,
     /// The passes that have yet to run, one bit each.
     pub(super) pending: u32,
 }
@@ -113,6 +115,7 @@ impl Nest {
             counted: true,
             fragile: false,
             lost: Vec::new(),
+            deciders: Deciders::default(),
             pending: super::INITIAL,
         }
     }

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 
 /// What decides whether a loop goes on, besides its counted exits.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Deciders {
     /// Conditions other than bounds checks.
     pub conditions: Vec<Node>,

@@ -97,6 +97,8 @@ pub(super) struct Walk<'w, 'a> {
     /// The list that is being built.
     pub out: Vec<Item>,
     pub changed: bool,
+    /// The invariant loads on the way to this point.
+    pub loaded: Vec<(Node, Access)>,
     /// What stands for results.
     bound: Scoped,
     /// What the rule has made of nodes. An entry ends with the list whose assumptions it rests on.
@@ -106,7 +108,7 @@ pub(super) struct Walk<'w, 'a> {
 
 impl<'w, 'a> Walk<'w, 'a> {
     pub fn new(cx: &'w mut Context<'a>, nest: &'w mut Nest, options: &'w mut Options) -> Self {
-        let (place, enclosing, out, changed, bound, built, moves) = Default::default();
+        let (place, enclosing, out, changed, loaded, bound, built, moves) = Default::default();
         Walk {
             cx,
             nest,
@@ -115,6 +117,7 @@ impl<'w, 'a> Walk<'w, 'a> {
             enclosing,
             out,
             changed,
+            loaded,
             bound,
             built,
             moves,
@@ -153,7 +156,9 @@ impl<'w, 'a> Walk<'w, 'a> {
     /// The items that `f` adds in a scope of its own, and what it gives.
     pub fn list<T>(&mut self, f: impl FnOnce(&mut Self) -> Step<T>) -> Step<(Vec<Item>, T)> {
         let outside = replace(&mut self.out, Vec::with_capacity(8));
+        let loaded = self.loaded.len();
         let result = self.scoped(f);
+        self.loaded.truncate(loaded);
         let items = replace(&mut self.out, outside);
         Ok((items, result?))
     }
@@ -181,7 +186,12 @@ impl<'w, 'a> Walk<'w, 'a> {
     }
 
     pub fn push(&mut self, item: Item) {
-        self.place.is_after_barrier |= item.is_barrier() && !self.nest.form.is_hoisted(&item);
+        match item {
+            Item::Load { result, access } if self.nest.form.is_hoisted(&item) => {
+                self.loaded.push((result, access))
+            }
+            _ => self.place.is_after_barrier |= item.is_barrier(),
+        }
         self.place.is_after_store |= matches!(item, Item::Store { .. });
         self.out.push(item);
     }
@@ -296,7 +306,15 @@ impl<'w, 'a> Walk<'w, 'a> {
         let rebuilt = match *item {
             Item::Load { .. } if self.nest.form.is_hoisted(item) => item.clone(),
             Item::Load { result, ref access } => {
-                let access = self.access(rule, access);
+                let id = if self.place.is_copy {
+                    Access::COPY
+                } else {
+                    access.id
+                };
+                let access = Access {
+                    id,
+                    ..self.access(rule, access)
+                };
                 Item::Load {
                     result: self.define(result),
                     access,

@@ -17,8 +17,8 @@ use crate::ssa::Structure;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::{EntityRef, EntitySet};
 use cranelift_codegen::ir::{
-    Endianness, Function, Inst, InstBuilder, InstructionData, MemFlags, MemFlagsData, TrapCode,
-    Value, types,
+    Endianness, Function, Inst, InstBuilder, InstructionData, MemFlags, MemFlagsData, Opcode,
+    TrapCode, Value, types,
 };
 use effects::Effects;
 use folding::Folds;
@@ -215,4 +215,9 @@ fn insert_barrier(func: &mut Function, inst: Inst) {
     pos.goto_bottom(never);
     pos.ins().fence();
     pos.ins().jump(rest, &[]);
+    // Cranelift would fold a block that only traps into the branch, which has no location.
+    let last = func.layout.last_inst(rest);
+    if let Some(trap) = last.filter(|&last| func.dfg.insts[last].opcode() == Opcode::Trap) {
+        insert_observer(func, trap);
+    }
 }

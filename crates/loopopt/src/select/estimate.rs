@@ -11,6 +11,7 @@ use cranelift_codegen::ir::{Block, Function};
 
 /// The iterations that a loop is taken to run, by its kind.
 const SHORT: f32 = 3.0;
+const RAGGED: f32 = 12.0;
 const USUAL: f32 = 24.0;
 const NUMERIC: f32 = 512.0;
 /// An irregular loop of more instructions than this is a parser, a codec or an interpreter, whose
@@ -30,12 +31,17 @@ const GUARD: f32 = 16.0;
 /// guard, so many times over.
 const GROWTH: f32 = 8.0;
 
+/// To change a function at all takes as long as compiling this share of it.
+const EDIT: f32 = 0.1;
+
 /// A loop with the loops inside it.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Nest {
     pub estimate: Estimate,
     trips: f32,
     instructions: u32,
+    /// Its part of what it takes to change the function, in instructions.
+    overhead: f32,
     /// It computes with floats, or an innermost loop of it multiplies integers.
     is_numeric: bool,
     /// Some loop of it calls, has no count or holds much control flow.
@@ -87,8 +93,15 @@ pub(super) fn estimate(
             }
             _ if effort == Effort::Full => NUMERIC,
             Some(Trips::Remainder) => SHORT,
+            _ if is_in_parser[l] && (!nests[l].is_numeric || is_steered(l)) => SHORT,
+            _ if !own.searches
+                && own
+                    .counted_exit
+                    .is_some_and(|exit| Subject { func, structure, l }.is_ragged(exit)) =>
+            {
+                RAGGED
+            }
             _ if nests[l].is_numeric && !is_steered(l) => NUMERIC,
-            _ if is_in_parser[l] => SHORT,
             // Two sequences mostly differ at once, and an element mostly moves a short way.
             _ if own.matches && (is_repeated || !own.is_counted()) => SHORT,
             _ if is_steered(l)
@@ -128,12 +141,17 @@ pub(super) fn estimate(
         } else {
             1.0
         };
-    let calls = match effort {
-        Effort::Full => HEAVIEST,
-        _ => (least / total.max(1.0)).max(1.0),
-    };
+    let calls = least / total.max(1.0);
+    let size = outside.instructions + roots().map(|l| nests[l].instructions).sum::<u32>();
+    let numeric = nests.values().filter(|nest| nest.is_numeric).count();
     for nest in nests.values_mut() {
+        // The more else a function does, the less a loop of a few integers is likely to matter.
+        let calls = match effort {
+            Effort::Full => HEAVIEST,
+            _ => calls.max(if nest.is_numeric { 1.0 } else { calls.sqrt() }),
+        };
         nest.estimate.entries = HEAVIEST.min(nest.estimate.entries * calls);
+        nest.overhead = EDIT * size as f32 / if nest.is_numeric { numeric as f32 } else { 1.0 };
     }
     nests
 }
@@ -153,8 +171,11 @@ impl Nest {
             return Err(Reason::Short);
         }
         let pays = |saving| {
-            self.estimate
-                .pays(saving, guard, GROWTH * (self.instructions as f32 + GUARD))
+            self.estimate.pays(
+                saving,
+                guard,
+                GROWTH * (self.instructions as f32 + GUARD) + self.overhead,
+            )
         };
         pays(VECTOR_SAVING)?;
         if !own.is_counted() && !own.checks && !is_search() {

@@ -36,6 +36,8 @@ pub(super) struct Own {
     exits: u32,
     /// What its most telling exit says.
     pub trips: Option<Trips>,
+    /// The branch of the first exit with a count that is no constant.
+    pub counted_exit: Option<Inst>,
     /// Whether what it loads can end it.
     pub searches: bool,
     /// Whether it compares two sequences, which mostly differ at once.
@@ -173,6 +175,9 @@ impl Own {
         }
         let trips = subject.trips(branch);
         self.exits += 1;
+        self.counted_exit = self
+            .counted_exit
+            .or((trips == Trips::Counted).then_some(branch));
         self.searches |= trips == Trips::Data;
         self.matches |= trips == Trips::Data && subject.stays_while_equal(branch);
         self.trips = Some(self.trips.map_or(trips, |other| other.min(trips)));

@@ -71,6 +71,14 @@ impl Subject<'_> {
             })
     }
 
+    /// Whether the count that `branch` tests comes from what the loop around this one loads.
+    pub fn is_ragged(self, branch: Inst) -> bool {
+        let around = self.structure.loops.parent(self.l);
+        around.is_some_and(|l| {
+            Subject { l, ..self }.is_erratic(self.func.dfg.inst_args(branch)[0], &[])
+        })
+    }
+
     /// Whether `branch` stays in the loop while two values that change in it are equal.
     pub fn stays_while_equal(self, branch: Inst) -> bool {
         let (dfg, loops) = (&self.func.dfg, &self.structure.loops);

@@ -104,7 +104,10 @@ impl Scheduler<'_> {
             return Err(Reason::Unprofitable);
         }
         schedule.set(l.level, smallvec![Shape { lanes, copies: 1 }]);
-        let work = self.price(l, &schedule, &proof, cost::work)?;
+        let work = self.price(l, &schedule, &proof, |form, target, l| {
+            (!cost::spills_around_arm(form, target, l)).then(|| cost::work(form, target, l))
+        });
+        let work = work?.ok_or(Reason::Unprofitable)?;
         let body = (work.instructions - 2).max(1);
         let copies = if unrolls {
             power_below((VECTOR_PASS / body).min(4).min(self.most(l) / lanes).min(

@@ -64,7 +64,7 @@ impl CaseCopy {
         items = apply(walk, widen::Widen, &items)?;
         items = apply(walk, divide::Divide, &items)?;
         items = apply(walk, convert::Convert, &items)?;
-        items = apply(walk, checks::Checks::default(), &items)?;
+        items = apply(walk, checks::Checks, &items)?;
         items = apply(walk, accesses::Accesses, &items)?;
         match items.pop() {
             Some(Item::Exit { args, .. }) => Ok((items, args)),

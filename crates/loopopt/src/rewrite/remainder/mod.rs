@@ -16,9 +16,10 @@ mod copy;
 mod fusion;
 mod pattern;
 
+use super::guard::may_change;
 use super::nest::{Nest, Step, Stop};
 use super::walk::{Rule, Walk};
-use crate::form::{Access, Affine, Item, Level, Loop, Node, Phi, Why};
+use crate::form::{Access, Affine, Item, Level, Loop, Node, Phi, Why, each_item};
 use crate::rewrite::reroll::{Equality, multiple};
 use crate::{Reason, Transform};
 use case::{COUNT_BITS, Case, SPLIT};
@@ -67,10 +68,18 @@ fn fuse(walk: &mut Walk, pattern: &Pattern, items: &[Item]) -> Step {
         (Fusion::default(), Vec::new(), Vec::new(), None);
     let own = items.iter().filter(|item| !walk.nest.form.is_hoisted(item));
     own.for_each(|item| item.each_result(&mut |result| results.push(result)));
+    let mut stores = Vec::new();
+    each_item(items, &mut |item| {
+        if let Item::Store { access, .. } = item {
+            stores.push(*access);
+        }
+    });
     let mut assumptions = Assumptions {
         count: &count,
         pattern,
         loaded: Vec::new(),
+        stores,
+        may_be_stale: false,
     };
     for parts in [[true, false], [true, true], [false, true]] {
         if !parts[0] && least > 1 {
@@ -106,7 +115,7 @@ fn fuse(walk: &mut Walk, pattern: &Pattern, items: &[Item]) -> Step {
     } = &mut *walk.nest;
     let fused = Item::Loop(Loop {
         level: rolled.level,
-        count: form.node(count),
+        count: form.node(count.clone()),
         width: 1,
         after: None,
         runs: true,
@@ -120,6 +129,10 @@ fn fuse(walk: &mut Walk, pattern: &Pattern, items: &[Item]) -> Step {
     transforms.insert(Transform::Nest);
     walk.nest.rerolled(rolled.level, pattern.copies);
     walk.push(fused);
+    // The guard has to see that the loop's stores may come before these.
+    for (result, access) in assumptions.loaded {
+        walk.push(Item::Load { result, access });
+    }
     walk.changed = true;
     Ok(())
 }
@@ -190,8 +203,11 @@ fn covers(
 struct Assumptions<'a> {
     count: &'a Affine,
     pattern: &'a Pattern,
-    /// The results of the loads that have moved, and whether each is a length.
-    loaded: Vec<(Node, bool)>,
+    /// The loads that have moved.
+    loaded: Vec<(Node, Access)>,
+    stores: Vec<Access>,
+    /// One of those may change a load that has moved.
+    may_be_stale: bool,
 }
 
 impl Assumptions<'_> {
@@ -226,14 +242,18 @@ impl Assumptions<'_> {
                     .assume_claim(&walk.nest.form, claim, why)
             }
             Item::Load { result, access } if walk.nest.form.is_hoisted(item) => {
-                // Whether the original makes it depends on the case.
-                if !access.speculable && !(access.anywhere && access.spectre.is_none()) {
-                    walk.options.pinned.push(access.inst);
-                    return Err(Stop::Again);
-                }
-                let key = (result, access.id == Access::LENGTH);
-                if !self.loaded.contains(&key) {
-                    self.loaded.push(key);
+                let is_length = |load: &Access| load.id == Access::LENGTH;
+                let is_same = |(node, load): &(Node, Access)| {
+                    *node == result && is_length(load) == is_length(&access)
+                };
+                if !self.loaded.iter().any(is_same) {
+                    // Whether the original makes it depends on the case.
+                    if !access.is_safe_anywhere() && (!access.speculable || self.may_be_stale) {
+                        walk.options.pinned.push(access.inst);
+                        return Err(Stop::Again);
+                    }
+                    self.may_be_stale |= may_change(&self.stores, &access);
+                    self.loaded.push((result, access));
                     self.close(walk, case, within)?;
                     walk.push(item.clone());
                 }
