@@ -26,6 +26,8 @@ pub(crate) struct Estimate {
     pub work: f32,
     /// It is a search that another loop repeats, and so may well end at once.
     pub may_end_at_once: bool,
+    /// It is one of many rows of a few elements, whose lengths are in an array.
+    pub is_ragged: bool,
 }
 
 impl Estimate {

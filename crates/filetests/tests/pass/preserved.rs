@@ -121,7 +121,9 @@ fn every_copy_of_a_trap_site_keeps_its_source_location() {
         "@0011 v20 = load.i32 user1 v12
          @0012 trapz v20, user2
          @0013 v21 = load.i32 user3 v13
-         @0014 v22 = udiv v20, v21
+         v24 = ireduce.i32 v2
+         @0014 v25 = udiv v21, v24
+         @0014 v22 = udiv v20, v25
          @0015 v23 = uadd_overflow_trap v22, v21, user4
          @0016 store user5 v23, v13",
     );
@@ -148,7 +150,9 @@ fn every_copy_of_a_trap_site_keeps_its_source_location() {
         let mut copies = sites(&optimized(&func, &*isa(target), &()).0);
         assert!(copies.len() > sites(&func).len(), "{target}: no copies");
         copies.dedup();
-        assert_eq!(copies, sites(&func), "{target}");
+        let mut originals = sites(&func);
+        originals.dedup();
+        assert_eq!(copies, originals, "{target}");
     }
 }
 

@@ -8,7 +8,7 @@ use crate::form::{Access, Form, Item, Level, Loop, Node, Repeat, any_item, each_
 use crate::memory::Proof;
 use crate::profit::FEWEST_ITERATIONS;
 use crate::replicate::replicate;
-use crate::rewrite::{self, Flatten, Nest, Options, Splits};
+use crate::rewrite::{self, Fate, Flatten, Nest, Options, Splits};
 use crate::{Reason, Transform};
 use cranelift_codegen::ir::{Inst, Opcode, types};
 
@@ -16,7 +16,7 @@ use cranelift_codegen::ir::{Inst, Opcode, types};
 const FEWEST_IN_NEST: i64 = 16;
 /// The most instructions that replace a loop with a constant count.
 const MAX_UNROLLED_SIZE: u32 = 160;
-/// The cost model cannot tell a saving of less than this share from none.
+/// The cost model cannot tell a saving of less than this share from none, or twice that in a loop with branches.
 const NOISE: f32 = 0.1;
 /// The share of the entries that a loop for short counts or overlapping arrays is taken to serve.
 const FALLBACK_SHARE: f32 = 0.5;
@@ -141,10 +141,18 @@ impl Planner<'_, '_> {
             } else {
                 saving
             };
-            let is_real = saving >= NOISE || options.keeps_checks && saving >= 0.0;
-            let estimate = cx
-                .estimate
-                .for_share(if role.is_wide() { 1.0 } else { FALLBACK_SHARE });
+            let is_branchy = any_item(&items[guard..], |item| {
+                matches!(item, Item::If { .. }) && !item.has_loop()
+            });
+            let is_real = saving >= NOISE * if is_branchy { 2.0 } else { 1.0 }
+                || options.keeps_checks && saving >= 0.0;
+            let mut estimate =
+                cx.estimate
+                    .for_share(if role.is_wide() { 1.0 } else { FALLBACK_SHARE });
+            // A row is as short as it is, however many of its elements one iteration had.
+            if let (Fate::Rerolled(copies), true) = (nest.fates[0], estimate.is_ragged) {
+                estimate.work /= copies as f32;
+            }
             // About half of a guard's nodes become instructions, and constants need no test.
             let guard = cost::size(form, &items[..guard]) as f32 / 2.0;
             estimate.pays(

@@ -58,10 +58,13 @@ impl Rule for Hoist {
                 let invariant = same.map_or_else(|| form.result(access.ty, 0), |same| same.0);
                 invariants.push((invariant, access));
                 walk.bind(*result, invariant);
-                walk.push(Item::Load {
-                    result: invariant,
-                    access,
-                });
+                // A repeat of what no store can change tells the guard nothing.
+                if !access.flags.readonly() || !walk.loaded.iter().any(|load| load.0 == invariant) {
+                    walk.push(Item::Load {
+                        result: invariant,
+                        access,
+                    });
+                }
                 walk.changed = true;
                 return Ok(());
             }

@@ -20,12 +20,25 @@ const MAX_DEPTH: u32 = 5;
 const MAX_STEP: i64 = 64;
 
 pub(super) fn run(walk: &mut Walk) -> Step<bool> {
-    let (may_split, is_nest) = (walk.may_split(), walk.nest.is_nest());
-    walk.run_if(&mut Split { is_nest }, |_, _| may_split)
+    let mut exits = Vec::new();
+    for item in walk.nest.body.iter().flat_map(Item::children).flatten() {
+        if let Item::Exit {
+            cond,
+            when,
+            way: Way::Edge(..),
+            ..
+        } = *item
+        {
+            exits.push((cond, when));
+        }
+    }
+    let may_split = walk.may_split();
+    walk.run_if(&mut Split { exits }, |_, _| may_split)
 }
 
 struct Split {
-    is_nest: bool,
+    /// The conditions on which the root ends.
+    exits: Vec<(Node, bool)>,
 }
 
 impl Walk<'_, '_> {
@@ -38,7 +51,7 @@ impl Walk<'_, '_> {
 
     /// Asks for `iterations` to run before this version, and says whether they will.
     pub(super) fn peel(&mut self, iterations: i64) -> bool {
-        let peels = self.may_split() && !self.nest.is_nest();
+        let peels = self.may_split() && !self.is_nest;
         if peels {
             self.nest.splits.peel = self.nest.splits.peel.max(iterations);
             self.nest.transforms.insert(Transform::Version);
@@ -112,11 +125,11 @@ impl Split {
     fn outcome(&self, walk: &mut Walk, cond: Node) -> Option<bool> {
         let form = &mut walk.nest.form;
         let comparison = (form.varies(cond) != 0).then(|| form.affine_comparison(cond, true))??;
-        if self.is_nest {
+        if walk.is_nest {
             walk.nest.splits.is_wanted_inside |= walk.depth() > 1;
             return None;
         }
-        let outcome = assume_range(walk, cond, comparison);
+        let outcome = assume_range(walk, cond, comparison, &self.exits);
         match outcome {
             Some(_) => walk.nest.transforms.insert(Transform::Version),
             None => walk.nest.proof.guard.rollback(0),
@@ -126,7 +139,12 @@ impl Split {
     }
 }
 
-fn assume_range(walk: &mut Walk, cond: Node, (cc, a, b): (IntCC, Affine, Affine)) -> Option<bool> {
+fn assume_range(
+    walk: &mut Walk,
+    cond: Node,
+    (cc, a, b): (IntCC, Affine, Affine),
+    exits: &[(Node, bool)],
+) -> Option<bool> {
     let Nest { form, proof, .. } = &mut *walk.nest;
     let equality = matches!(cc, IntCC::Equal | IntCC::NotEqual);
     let margin = proof.guard.margin(
@@ -153,7 +171,7 @@ fn assume_range(walk: &mut Walk, cond: Node, (cc, a, b): (IntCC, Affine, Affine)
     });
     let is_late = if let Some(iterations) = few.filter(|&n| n <= MAX_PEEL) {
         walk.peel(iterations)
-    } else if is_near_exit(walk.nest, &early) {
+    } else if is_near_exit(walk.nest, exits, &early) {
         false
     } else {
         let splits = &mut walk.nest.splits;
@@ -189,17 +207,13 @@ fn on_entry(Nest { form, entries, .. }: &mut Nest, mut e: Expr) -> Option<i64> {
 
 /// Whether the root ends a constant number of iterations from where `value` turns negative.
 fn is_near_exit(
-    Nest {
-        form, proof, body, ..
-    }: &mut Nest,
+    Nest { form, proof, .. }: &mut Nest,
+    exits: &[(Node, bool)],
     value: &Affine,
 ) -> bool {
-    let Some(Item::Repeat(root)) = body.last() else {
-        return false;
-    };
     let mut guard = proof.guard.clone();
-    root.body.iter().any(|item| {
-        matches!(*item, Item::Exit { cond, when, way: Way::Edge(..), .. }
-            if guard.margin_of(form, cond, !when).is_some_and(|(margin, _)| margin.distance(&form.exprs, value).is_some()))
+    exits.iter().any(|&(cond, when)| {
+        let margin = guard.margin_of(form, cond, !when);
+        margin.is_some_and(|(margin, _)| margin.distance(&form.exprs, value).is_some())
     })
 }

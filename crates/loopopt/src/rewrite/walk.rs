@@ -97,6 +97,8 @@ pub(super) struct Walk<'w, 'a> {
     /// The list that is being built.
     pub out: Vec<Item>,
     pub changed: bool,
+    /// Whether a loop is inside the root. The nest has no body while it is walked.
+    pub is_nest: bool,
     /// The invariant loads on the way to this point.
     pub loaded: Vec<(Node, Access)>,
     /// What stands for results.
@@ -117,6 +119,7 @@ impl<'w, 'a> Walk<'w, 'a> {
             enclosing,
             out,
             changed,
+            is_nest: false,
             loaded,
             bound,
             built,
@@ -134,8 +137,8 @@ impl<'w, 'a> Walk<'w, 'a> {
             return Ok(false);
         }
         (self.place, self.changed) = Default::default();
-        // Rules ask the nest about its shape, so the old body stays in it for now.
-        let body = self.nest.body.clone();
+        self.is_nest = self.nest.is_nest();
+        let body = take(&mut self.nest.body);
         self.nest.body = self.list(|walk| rule.items(walk, &body))?.0;
         Ok(self.changed)
     }

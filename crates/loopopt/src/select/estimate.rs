@@ -11,8 +11,7 @@ use cranelift_codegen::ir::{Block, Function};
 
 /// The iterations that a loop is taken to run, by its kind.
 const SHORT: f32 = 3.0;
-const RAGGED: f32 = 12.0;
-const USUAL: f32 = 24.0;
+const USUAL: f32 = 20.0;
 const NUMERIC: f32 = 512.0;
 /// An irregular loop of more instructions than this is a parser, a codec or an interpreter, whose
 /// inner loops move a few bytes at a time.
@@ -20,6 +19,8 @@ const PARSER: u32 = 200;
 /// A function is taken to run at least so many instructions in all: the less it does, the more
 /// often it is called.
 const LEAST_WORK: f32 = 8192.0;
+/// A function with calls is taken to run so many times less.
+const DRIVER: f32 = 3.0;
 /// Keeps the estimates for deep nests finite.
 const HEAVIEST: f32 = 1e18;
 /// The shares of its work that a loop saves with vectors, and without.
@@ -31,8 +32,8 @@ const GUARD: f32 = 16.0;
 /// guard, so many times over.
 const GROWTH: f32 = 8.0;
 
-/// To change a function at all takes as long as compiling this share of it.
-const EDIT: f32 = 0.1;
+/// What it costs to analyse and to change a function at all, for each of its instructions.
+const EDIT: f32 = 0.5;
 
 /// A loop with the loops inside it.
 #[derive(Clone, Copy, Debug, Default)]
@@ -87,6 +88,10 @@ pub(super) fn estimate(
             .is_some_and(|p| is_in_parser[p] || is_steered(p) && nests[p].instructions > PARSER);
         let is_repeated = parent.is_some_and(|p| !matches!(owns[p].trips, Some(Trips::About(_))));
         let hint = count(embedder.trip_count(func, header));
+        let exit = own
+            .counted_exit
+            .filter(|_| hint.is_none() && !own.searches && effort != Effort::Full);
+        let is_ragged = exit.is_some_and(|exit| Subject { func, structure, l }.is_ragged(exit));
         let trips = hint.unwrap_or(match own.trips {
             Some(Trips::About(trips)) if !own.searches || trips < FEWEST_ITERATIONS as u64 => {
                 (trips as f32).clamp(1.0, NUMERIC)
@@ -94,13 +99,7 @@ pub(super) fn estimate(
             _ if effort == Effort::Full => NUMERIC,
             Some(Trips::Remainder) => SHORT,
             _ if is_in_parser[l] && (!nests[l].is_numeric || is_steered(l)) => SHORT,
-            _ if !own.searches
-                && own
-                    .counted_exit
-                    .is_some_and(|exit| Subject { func, structure, l }.is_ragged(exit)) =>
-            {
-                RAGGED
-            }
+            _ if is_ragged => FEWEST_ITERATIONS as f32,
             _ if nests[l].is_numeric && !is_steered(l) => NUMERIC,
             // Two sequences mostly differ at once, and an element mostly moves a short way.
             _ if own.matches && (is_repeated || !own.is_counted()) => SHORT,
@@ -114,6 +113,7 @@ pub(super) fn estimate(
         let around = parent.map_or(1.0, |p| nests[p].estimate.entries * nests[p].trips);
         let entries = count(embedder.frequency(func, header)).map(|runs| runs / trips.max(1.0));
         nests[l].trips = trips;
+        nests[l].estimate.is_ragged = is_ragged;
         nests[l].estimate.entries = entries.unwrap_or(around * shares[header]).min(HEAVIEST);
         nests[l].estimate.may_end_at_once =
             own.searches && parent.is_some() && loops.children(l).is_empty() && hint.is_none();
@@ -132,17 +132,20 @@ pub(super) fn estimate(
             0.0
         };
     }
-    // A function that does nothing but run regular nests is as likely to matter as each would be alone.
-    let roots = || loops.loops().filter(|&l| loops.parent(l).is_none());
-    let is_regular = outside.calls == 0 && roots().all(|l| !nests[l].is_irregular);
-    let least = LEAST_WORK
-        * if is_regular {
-            roots().count() as f32
-        } else {
-            1.0
-        };
-    let calls = least / total.max(1.0);
-    let size = outside.instructions + roots().map(|l| nests[l].instructions).sum::<u32>();
+    // Where data steers no loop of a function, each is as likely to matter as it would be alone.
+    let innermost = loops
+        .loops()
+        .filter(|&l| loops.children(l).is_empty())
+        .count();
+    let peers = if loops.loops().any(is_steered) {
+        1
+    } else {
+        innermost
+    };
+    let is_leaf = outside.calls == 0 && owns.values().all(|own| own.calls == 0);
+    let calls = LEAST_WORK * peers as f32 / total.max(1.0) / if is_leaf { 1.0 } else { DRIVER };
+    let roots = loops.loops().filter(|&l| loops.parent(l).is_none());
+    let size = outside.instructions + roots.map(|l| nests[l].instructions).sum::<u32>();
     let numeric = nests.values().filter(|nest| nest.is_numeric).count();
     for nest in nests.values_mut() {
         // The more else a function does, the less a loop of a few integers is likely to matter.
@@ -151,7 +154,12 @@ pub(super) fn estimate(
             _ => calls.max(if nest.is_numeric { 1.0 } else { calls.sqrt() }),
         };
         nest.estimate.entries = HEAVIEST.min(nest.estimate.entries * calls);
-        nest.overhead = EDIT * size as f32 / if nest.is_numeric { numeric as f32 } else { 1.0 };
+        nest.overhead = EDIT * size as f32
+            / if nest.is_numeric {
+                numeric.max(peers)
+            } else {
+                peers
+            } as f32;
     }
     nests
 }

@@ -1,6 +1,8 @@
 //! Which loops of made-up programs get fast loops.
 
-use super::branches_back;
+use super::{Selection, branches_back};
+use crate::profit::Estimate;
+use crate::ssa::Structure;
 use crate::testing::{parse, verify};
 use crate::{Config, Effort, Outcome, Reason, Shape, Transform, optimize};
 use cranelift_codegen::ir::Block;
@@ -153,6 +155,13 @@ impl Program {
         headers.iter().map(of).collect()
     }
 
+    fn estimate(&self, header: Block) -> Estimate {
+        let func = parse(&format!("{}return\n}}", self.text));
+        let (structure, unlimited) = (Structure::new(&func), Default::default());
+        let selection = Selection::new(&func, &structure, Effort::Balanced, &unlimited, &());
+        selection.estimate(structure.loops.headed_by(header).unwrap())
+    }
+
     fn plan(&self, config: &Config, header: Block) -> Plan {
         self.outcomes("speed", config, &[header]).remove(0)
     }
@@ -236,7 +245,7 @@ fn each_loop_of_a_driver_that_calls_is_planned() {
 }
 
 #[test]
-fn a_loop_that_may_not_matter_gets_no_scalar_fast_loop() {
+fn a_small_saving_needs_a_larger_share_of_the_function() {
     let with_calls = |calls| {
         let mut program = Program::new();
         program.work(calls);
@@ -249,27 +258,42 @@ fn a_loop_that_may_not_matter_gets_no_scalar_fast_loop() {
             .plan(&Config::default(), header)
             .map(|plan| plan[0].lanes)
     };
-    assert_eq!([0, 1].map(with_calls), [Ok(1), Err(Reason::Unprofitable)]);
+    assert_eq!([0, 8].map(with_calls), [Ok(1), Err(Reason::Minor)]);
 }
 
 #[test]
 fn a_call_for_more_fuel_does_not_count() {
     let with_test = |test: &str| {
         let mut program = Program::new();
-        program.work(200);
         let header = program.count(LENGTH, |p, i| {
             let (zero, fuel) = (p.int(0), p.value(format!("isub {i}, v2")));
             let is_spent = p.value(format!("icmp {test} {fuel}, {zero}"));
             p.line(format!("brif {is_spent}, block100, block101\nblock100:"));
             p.work(1);
             p.line("jump block101\nblock101:".into());
-            let x = p.load("f32", 1, i);
-            let square = p.value(format!("fmul {x}, {x}"));
-            p.store(&square, i);
+            let x = p.load("i32", 1, i);
+            p.store(&x, i);
         });
-        program.plan(&Config::default(), header).map(drop)
+        program.estimate(header).work
     };
-    assert_eq!(["sge", "eq"].map(with_test), [Ok(()), Err(Reason::Minor)]);
+    assert!(with_test("sge") * 4.0 < with_test("eq"));
+}
+
+#[test]
+fn a_row_whose_length_is_all_loaded_is_ragged() {
+    let with_bound = |is_difference| {
+        let (mut program, mut header) = (Program::new(), None);
+        program.count(LENGTH, |p, i| {
+            let loaded = p.load("i64", 1, i);
+            let bound = match is_difference {
+                true => p.value(format!("isub {LENGTH}, {loaded}")),
+                false => loaded,
+            };
+            header = Some(p.add_arrays(&bound));
+        });
+        program.estimate(header.unwrap()).is_ragged
+    };
+    assert_eq!([false, true].map(with_bound), [true, false]);
 }
 
 #[test]

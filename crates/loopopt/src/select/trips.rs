@@ -71,12 +71,34 @@ impl Subject<'_> {
             })
     }
 
-    /// Whether the count that `branch` tests comes from what the loop around this one loads.
+    /// Whether the count that `branch` tests comes from nothing but an array of lengths or offsets, which the
+    /// loop around this one walks.
     pub fn is_ragged(self, branch: Inst) -> bool {
-        let around = self.structure.loops.parent(self.l);
-        around.is_some_and(|l| {
-            Subject { l, ..self }.is_erratic(self.func.dfg.inst_args(branch)[0], &[])
-        })
+        let (dfg, loops) = (&self.func.dfg, &self.structure.loops);
+        let Some(around) = loops.parent(self.l).map(|l| Subject { l, ..self }) else {
+            return false;
+        };
+        let mut pending: SmallVec<[Value; MAX_SLICE]> = dfg.inst_args(branch).into();
+        let mut is_loaded = false;
+        for at in 0..MAX_SLICE {
+            let Some(&value) = pending.get(at) else {
+                return is_loaded;
+            };
+            let is_inside =
+                defining_block(self.func, value).is_some_and(|home| loops.contains(around.l, home));
+            match self.definition(value) {
+                Some((Opcode::Iconst, _)) => {}
+                Some((opcode, _)) if opcode.can_load() && around.is_erratic(value, &[]) => {
+                    is_loaded = true
+                }
+                Some((opcode, args)) if is_inside && !opcode.is_call() && !opcode.can_load() => {
+                    pending.extend_from_slice(args)
+                }
+                None if let Some(start) = self.argument(value, false) => pending.push(start),
+                _ => break,
+            }
+        }
+        false
     }
 
     /// Whether `branch` stays in the loop while two values that change in it are equal.

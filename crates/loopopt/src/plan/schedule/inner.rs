@@ -1,7 +1,7 @@
 //! Chooses the lanes and copies of an innermost loop.
 
 use super::{Scheduler, WORTHWHILE, power_below, scalar};
-use crate::form::{Item, Level, Loop, Node};
+use crate::form::{Item, Level, Loop, Node, each_item};
 use crate::memory::Site;
 use crate::plan::cost::{self, Work};
 use crate::replicate::{Schedule, Steps, natural_lanes};
@@ -45,9 +45,7 @@ impl Scheduler<'_> {
             .body
             .iter()
             .any(|item| matches!(item, Item::If { .. } | Item::Exit { .. }));
-        // Copies of a branch that data steers each have to be learnt, and are predicted worse.
-        let is_steered = |item: &Item| matches!(item, Item::If { cond, .. } if self.form.varies(*cond) & l.level.bit() != 0);
-        let limit = if l.body.iter().any(is_steered) {
+        let limit = if self.steers_itself(l) {
             1
         } else if branchy || work.is_held_up() && work.latency > 1 {
             4
@@ -73,6 +71,32 @@ impl Scheduler<'_> {
                 self.declined.push((Transform::Vectorize, reason));
             }
         }
+    }
+
+    /// Whether a branch of `l` decides what a later iteration loads, as in a sort. The predictor
+    /// learns such a branch from its own history, and learns each copy of it worse.
+    fn steers_itself(&self, l: &Loop) -> bool {
+        let mut stores = Vec::new();
+        for arm in l.body.iter().flat_map(Item::children) {
+            each_item(arm, &mut |item| {
+                if let Item::Store { access, .. } = item {
+                    stores.push(access.id);
+                }
+            });
+        }
+        let (x, sites) = (&self.form.exprs, self.memory.inside(l.level));
+        let is_behind = |store: &Site, load: &Site| {
+            let (store, load) = (store.addr.as_ref()?, load.addr.as_ref()?);
+            Some(store.distance(x, load)?.signum() * load.const_stride(x, l.level)?.signum() > 0)
+        };
+        let mut conditional = sites
+            .clone()
+            .filter(|site| stores.contains(&site.access.id));
+        conditional.any(|store| {
+            sites
+                .clone()
+                .any(|load| !load.store && is_behind(store, load) == Some(true))
+        })
     }
 
     fn vectorise(&mut self, l: &Loop, scalar_cycles: f32, unrolls: bool) -> Result<(), Reason> {
