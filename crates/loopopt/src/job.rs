@@ -2,7 +2,7 @@
 
 use crate::budget::Budget;
 use crate::safeguard::{Baseline, Emitted};
-use crate::select::{self, Selection};
+use crate::select::{self, Estimates};
 use crate::ssa::{Structure, shorten_aliases};
 use crate::{Config, Effort, Embedder, Remark, Stage};
 use cranelift_codegen::entity::EntitySet;
@@ -29,7 +29,7 @@ pub(crate) struct Job<'a> {
     /// Whether the function differs from the input.
     pub is_changed: bool,
     baseline: OnceCell<Rc<Baseline>>,
-    selection: OnceCell<Rc<Selection>>,
+    estimates: OnceCell<Rc<Estimates>>,
 }
 
 impl<'a> Job<'a> {
@@ -59,12 +59,12 @@ impl<'a> Job<'a> {
             emitted: Emitted::default(),
             is_changed: false,
             baseline: OnceCell::new(),
-            selection: OnceCell::new(),
+            estimates: OnceCell::new(),
         })
     }
 
     /// The verdict on each loop of the function as it stands.
-    pub fn selection(&self) -> Rc<Selection> {
+    pub fn estimates(&self) -> Rc<Estimates> {
         let Job {
             func,
             structure,
@@ -73,8 +73,8 @@ impl<'a> Job<'a> {
             embedder,
             ..
         } = self;
-        let select = || Selection::new(func, structure, *effort, beyond_limit, *embedder).into();
-        Rc::clone(self.selection.get_or_init(select))
+        let select = || Estimates::new(func, structure, *effort, beyond_limit, *embedder).into();
+        Rc::clone(self.estimates.get_or_init(select))
     }
 
     /// What Cranelift could do to the input. Most functions are never edited, and need none.
@@ -104,7 +104,7 @@ impl<'a> Job<'a> {
     pub fn changed(&mut self, stage: &str) {
         self.show(stage);
         self.structure = Structure::new(self.func);
-        self.selection.take();
+        self.estimates.take();
         self.is_changed = true;
     }
 }

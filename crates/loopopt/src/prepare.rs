@@ -21,7 +21,7 @@ pub(crate) fn prepare(job: &mut Job) -> EntitySet<Block> {
         if job.structure.loops.is_empty() {
             break;
         }
-        let selection = job.selection();
+        let estimates = job.estimates();
         let (mut scev, remarks) = (
             job.structure.scev(job.func, &job.budget.meter),
             &mut job.remarks,
@@ -32,7 +32,7 @@ pub(crate) fn prepare(job: &mut Job) -> EntitySet<Block> {
             remarks.retain(|remark| matches!(remark.outcome, Outcome::Applied { .. }));
             changed = close_forms(
                 &mut scev,
-                &selection,
+                &estimates,
                 config,
                 embedder,
                 &job.budget,
@@ -42,7 +42,7 @@ pub(crate) fn prepare(job: &mut Job) -> EntitySet<Block> {
         }
         let is_last = changed.is_none();
         if is_last && config.allows(Transform::Simplify) {
-            changed = simplify_loops(&mut scev, &selection, remarks);
+            changed = simplify_loops(&mut scev, &estimates, remarks);
         }
         if let Some(changed) = changed {
             job.baseline();

@@ -13,7 +13,7 @@ use super::reaching::{Reaching, Source, Wiring};
 use crate::budget::Budget;
 use crate::job::Job;
 use crate::lift::narrow_access;
-use crate::select::Selection;
+use crate::select::Estimates;
 use crate::ssa::{Structure, clean, unshare_tables};
 use crate::{Outcome, Reason, Remark, Transform};
 use clif_scev::LoopForest;
@@ -68,10 +68,10 @@ pub(super) fn forward_slots(job: &mut Job) -> Vec<Remark> {
             break;
         }
         job.baseline();
-        let selection = job.selection();
+        let estimates = job.estimates();
         let round = Round {
             structure,
-            selection: &selection,
+            estimates: &estimates,
             budget: &job.budget,
             native,
         };
@@ -94,7 +94,7 @@ pub(super) fn forward_slots(job: &mut Job) -> Vec<Remark> {
 
 struct Round<'a> {
     structure: &'a Structure,
-    selection: &'a Selection,
+    estimates: &'a Estimates,
     budget: &'a Budget,
     native: Endianness,
 }
@@ -158,7 +158,7 @@ impl Round<'_> {
 
     fn is_barred(&self, block: Block) -> bool {
         let home = self.structure.loops.innermost(block);
-        home.is_some_and(|l| self.selection.is_barred(l))
+        home.is_some_and(|l| self.estimates.is_barred(l))
     }
 
     /// As for a fast loop, an edge into a loop counts as part of that, not of the one around it.
@@ -167,7 +167,7 @@ impl Round<'_> {
         wiring.params.iter().any(|(block, arguments)| {
             let mut homes = arguments.iter().filter_map(|a| loops.innermost(a.0.block));
             self.is_barred(*block)
-                || homes.any(|l| self.selection.is_barred(l) && !loops.contains(l, *block))
+                || homes.any(|l| self.estimates.is_barred(l) && !loops.contains(l, *block))
         })
     }
 

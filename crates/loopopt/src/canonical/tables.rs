@@ -64,7 +64,7 @@ pub(super) fn split_tables(job: &mut Job) -> SplitTables {
     }
     let blocks = loops.all_blocks().iter();
     let mut found = Vec::from_iter(blocks.filter_map(|&block| small_table(func, loops, block)));
-    found.retain(|&(l, ..)| job.selection().verdict(l).is_ok());
+    found.retain(|&(l, ..)| job.estimates().verdict(l).is_ok());
     // With scattered accesses the fast loop would be scalar, and gain little for its compile time.
     let mut known = FxHashMap::default();
     let mut streams = |l| {

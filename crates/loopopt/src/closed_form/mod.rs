@@ -14,7 +14,7 @@ mod plan;
 
 use crate::budget::{Budget, charge};
 use crate::expand::{Expander, Mark};
-use crate::select::Selection;
+use crate::select::Estimates;
 use crate::ssa::{defining_block, guard_conditions};
 use crate::{Config, Embedder, Outcome, Reason, Remark, Transform};
 use apply::Output;
@@ -35,7 +35,7 @@ const MAX_HEIGHT: u32 = 8;
 /// assumption fails. No transform has anything to gain there.
 pub(crate) fn close_forms<'f>(
     scev: &mut Scev<'f>,
-    selection: &Selection,
+    estimates: &Estimates,
     config: &Config,
     embedder: &dyn Embedder,
     budget: &'f Budget,
@@ -61,9 +61,9 @@ pub(crate) fn close_forms<'f>(
     for l in loops.loops() {
         let header = loops.header(l);
         let is_done = round.changed.contains(l) || settled.contains(header);
-        if wanted(l) && selection.may_delete(l) && !is_done {
+        if wanted(l) && estimates.may_delete(l) && !is_done {
             let body = Body::new(round.scev, embedder, l, &escapes);
-            let outcomes = round.improve(&body, selection.pays_for_more(l), settled);
+            let outcomes = round.improve(&body, estimates.pays_for_more(l), settled);
             remarks.extend(outcomes.into_iter().map(|o| Remark::new(func, header, o)));
         }
     }
@@ -83,11 +83,11 @@ struct Round<'a, 'f> {
 }
 
 impl Round<'_, '_> {
-    /// Deletes the loop, or else, if it is hot, takes out what it computes only for later code.
+    /// Deletes the loop, or else, if it `pays_for_more`, takes out what it computes only for later code.
     fn improve(
         &mut self,
         body: &Body,
-        is_hot: bool,
+        pays_for_more: bool,
         settled: &mut EntitySet<Block>,
     ) -> Vec<Outcome> {
         let mut outcomes = Vec::new();
@@ -98,7 +98,7 @@ impl Round<'_, '_> {
                     return vec![Outcome::Declined { transform, reason }];
                 }
                 Transform::DeleteLoop => self.plan_deletion(body),
-                _ if is_hot => self.plan_exit_values(body),
+                _ if pays_for_more => self.plan_exit_values(body),
                 _ => None,
             };
             match plan.map(|plan| self.carry_out(body, plan?, settled)) {

@@ -72,7 +72,7 @@ impl Round<'_, '_> {
         if body.params().len() > MAX_PARAMS {
             return Some(Err(Reason::TooLarge));
         }
-        // Trip counts are dear, so the analysis is not asked about a search or a reduction.
+        // Trip counts are costly, so the analysis is not asked about a search or a reduction.
         let dfg = &body.func.dfg;
         let is_clear = |scev: &mut Scev, value| body.recurrence(scev, value) != Recurrence::Opaque;
         // Without a formula, a count can still come from inner loops or from running the loop.
@@ -206,11 +206,11 @@ impl Round<'_, '_> {
         let mut needed = FxHashSet::default();
         body.need(&mut needed, roots, true);
         let is_spare = |value: Value| !needed.contains(&value);
-        let is_dear = |&param: &Value| {
+        let is_costly = |&param: &Value| {
             is_spare(param) && body.recurrence(self.scev, param) == Recurrence::Compound
         };
-        let dear: Vec<Value> = body.params().iter().copied().filter(is_dear).collect();
-        if dear.is_empty() || body.uses().is_empty() {
+        let costly: Vec<Value> = body.params().iter().copied().filter(is_costly).collect();
+        if costly.is_empty() || body.uses().is_empty() {
             return None;
         }
 
@@ -225,7 +225,7 @@ impl Round<'_, '_> {
         let mut before = needed.clone();
         body.need(&mut before, uses.iter().map(|(u, _)| u.value), true);
         let is_dropped = |value: &Value| before.contains(value) && !needed.contains(value);
-        dear.iter().any(is_dropped).then(|| {
+        costly.iter().any(is_dropped).then(|| {
             let saving = body.price(|inst| dfg.inst_results(inst).iter().any(is_dropped));
             Ok(Plan {
                 saving: saving.saturating_mul(self.trips(body)),

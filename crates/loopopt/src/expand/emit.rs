@@ -25,7 +25,7 @@ pub(crate) fn price(opcode: Opcode) -> u32 {
 }
 
 /// One expansion in progress.
-pub(super) struct Emitter<'a, 'f> {
+pub(super) struct Expansion<'a, 'f> {
     pub known: &'a mut Known,
     pub exprs: &'a mut Exprs,
     /// `None` in a dry run.
@@ -36,14 +36,14 @@ pub(super) struct Emitter<'a, 'f> {
     pub nesting: u32,
 }
 
-impl<'a, 'f> Emitter<'a, 'f> {
+impl<'a, 'f> Expansion<'a, 'f> {
     pub fn new(
         known: &'a mut Known,
         exprs: &'a mut Exprs,
         pos: Option<&'a mut FuncCursor<'f>>,
         available: Available<'a>,
     ) -> Self {
-        Emitter {
+        Expansion {
             known,
             exprs,
             pos,

@@ -20,7 +20,7 @@ pub(crate) use known::Mark;
 use clif_scev::{Expr, Exprs};
 use cranelift_codegen::cursor::FuncCursor;
 use cranelift_codegen::ir::Value;
-use emit::Emitter;
+use emit::Expansion;
 use known::Known;
 
 /// Says whether a value may be used at the place of an expansion.
@@ -58,7 +58,7 @@ impl Expander {
         e: Expr,
         available: Available,
     ) -> Value {
-        let mut emitter = Emitter::new(&mut self.known, exprs, Some(pos), available);
+        let mut emitter = Expansion::new(&mut self.known, exprs, Some(pos), available);
         emitter
             .any_value(e)
             .expect("every leaf is known or available")
@@ -73,7 +73,7 @@ impl Expander {
         available: Available,
     ) -> Option<u32> {
         let mark = self.mark();
-        let mut emitter = Emitter::new(&mut self.known, exprs, None, available);
+        let mut emitter = Expansion::new(&mut self.known, exprs, None, available);
         let possible = all.iter().all(|&e| emitter.any_value(e).is_some());
         let cost = emitter.cost;
         self.rollback(mark);

@@ -1,12 +1,12 @@
 //! Expansion of everything but sums and products.
 
-use super::emit::{Emitter, unsigned};
+use super::emit::{Expansion, unsigned};
 use super::poly::Poly;
 use clif_scev::{BinOp, Cond, Expr, Kind, Scaling};
 use cranelift_codegen::ir::types::I8;
 use cranelift_codegen::ir::{Opcode, Type, Value};
 
-impl Emitter<'_, '_> {
+impl Expansion<'_, '_> {
     /// Like [`value`](Self::value), for an expression of any depth.
     pub fn any_value(&mut self, e: Expr) -> Option<Value> {
         if !self.exprs.is_oversized(e) {

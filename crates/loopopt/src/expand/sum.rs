@@ -4,7 +4,7 @@
 //! value that saves most or, failing that, what is left of some terms without a common factor.
 //! Every split lowers an estimate of the cost, so the search ends.
 
-use super::emit::{Emitter, price, unsigned};
+use super::emit::{Expansion, price, unsigned};
 use super::known::Part;
 use super::poly::{Poly, Term};
 use clif_scev::{BinOp, Expr, Kind};
@@ -33,7 +33,7 @@ struct Split {
 /// A value, and whether it is to be subtracted.
 type Signed = (Value, bool);
 
-impl Emitter<'_, '_> {
+impl Expansion<'_, '_> {
     pub fn polynomial(&mut self, poly: Poly) -> Option<Value> {
         let (ty, mut rest) = (poly.ty, poly.clone());
         let mut totals: [Option<Value>; 2] = [None; 2];

@@ -9,7 +9,7 @@ use crate::job::Job;
 use crate::lift::Paths;
 use crate::plan::{Version, plan};
 use crate::rewrite::SlotContents;
-use crate::select::Selection;
+use crate::select::Estimates;
 use crate::share::{Guards, share_guards};
 use crate::ssa::{Closed, Structure, close_loops, prune_params, unshare_tables};
 use crate::target::Target;
@@ -32,7 +32,7 @@ type Reasons = SecondaryMap<Loop, Option<Reason>>;
 /// function. The job's analyses are stale then.
 pub(crate) fn run(job: &mut Job, settled: &EntitySet<Block>) -> bool {
     let (mut reasons, paths) = screen(job, settled);
-    let (selection, loops) = (job.selection(), &job.structure.loops);
+    let (estimates, loops) = (job.estimates(), &job.structure.loops);
     let Some(last) = loops.loops().rfind(|&l| reasons[l].is_none()) else {
         report_declined(job.func, loops, &reasons, &mut job.remarks);
         return false;
@@ -64,7 +64,7 @@ pub(crate) fn run(job: &mut Job, settled: &EntitySet<Block>) -> bool {
     };
     let plans = plan_all(
         &mut cx,
-        &selection,
+        &estimates,
         (job.effort, job.budget.room(job.func)),
         &compact,
         &mut reasons,
@@ -148,7 +148,7 @@ fn emit_all(job: &mut Job, target: &Target, mut plans: Vec<(Loop, Vec<Version>)>
 /// has no plan, unless that of a loop around it serves it.
 fn plan_all<'a>(
     cx: &mut Context<'a>,
-    selection: &Selection,
+    estimates: &Estimates,
     (effort, mut room): (Effort, usize),
     compact: &'a Config,
     reasons: &mut Reasons,
@@ -158,7 +158,7 @@ fn plan_all<'a>(
     let mut weights = SecondaryMap::<Loop, f32>::new();
     for l in loops.loops() {
         let (own, around) = (
-            selection.estimate(l),
+            estimates.estimate(l),
             loops.parent(l).map(|parent| weights[parent]),
         );
         weights[l] = (own.entries * own.work).min(around.unwrap_or(f32::MAX));
@@ -178,7 +178,7 @@ fn plan_all<'a>(
         } else if reasons[l].is_none() {
             let is_tight = effort == Effort::Small || room < TIGHT;
             cx.config = if is_tight { compact } else { config };
-            cx.estimate = selection.estimate(l);
+            cx.estimate = estimates.estimate(l);
             match plan_within(cx, l, &mut room) {
                 Ok(versions) => {
                     if is_tight || !versions.iter().any(|version| version.fragile) {

@@ -16,19 +16,19 @@ const MAX_BLOCKS: usize = 400;
 
 /// Why each loop cannot be a root, and the paths through those that are roots or lie in one.
 pub(super) fn screen(job: &Job, settled: &EntitySet<Block>) -> (Reasons, Paths) {
-    let (func, selection, pointer) = (&*job.func, job.selection(), job.isa.pointer_type());
+    let (func, estimates, pointer) = (&*job.func, job.estimates(), job.isa.pointer_type());
     let Structure { cfg, loops, .. } = &job.structure;
     let (mut reasons, mut covered) = (by_shape(func, loops, settled), EntitySet::new());
     for l in loops.loops() {
         let is_inside = loops
             .parent(l)
             .is_some_and(|parent| covered.contains(parent));
-        if reasons[l].is_none() && (is_inside || selection.verdict(l).is_ok()) {
+        if reasons[l].is_none() && (is_inside || estimates.verdict(l).is_ok()) {
             covered.insert(l);
         }
-        reasons[l] = match selection.verdict(l) {
+        reasons[l] = match estimates.verdict(l) {
             _ if pointer != types::I64 => Some(Reason::Type(pointer)),
-            Err(reason) if selection.is_barred(l) => Some(reason),
+            Err(reason) if estimates.is_barred(l) => Some(reason),
             verdict => reasons[l].or(verdict.err()),
         };
     }

@@ -78,11 +78,11 @@ impl Memory {
                 // `b` passes the `a` of later iterations. The fields of an interleaved store wait
                 // for the last of them, so what lies between passes all of theirs.
                 let last = || last_field_among(form, a, stride, &sites);
-                let waits = i != j && *last_field.get_or_insert_with(last) > Some(j);
-                if waits {
+                let is_deferred = i != j && *last_field.get_or_insert_with(last) > Some(j);
+                if is_deferred {
                     proof.apart.allow_passing(&a.access, &b.access);
                 }
-                let nearest = if waits { -farthest } else { 1 };
+                let nearest = if is_deferred { -farthest } else { 1 };
                 if let Some(distance) = y.distance(&form.exprs, x) {
                     let passed = nearest..=farthest;
                     match overlapping_distances(-stride, distance, [size_a, size_b], passed) {

@@ -135,30 +135,14 @@ impl Planner<'_, '_> {
                 return Err(Reason::NoCountedExit);
             }
             let saving = 1.0 - cycles / original.cycles;
-            // The model does not see how long a load waits for the store of the iteration before.
-            let saving = if transforms.contains(Transform::Promote) {
-                saving.max(0.5)
-            } else {
-                saving
-            };
-            let is_branchy = any_item(&items[guard..], |item| {
-                matches!(item, Item::If { .. }) && !item.has_loop()
-            });
-            let is_real = saving >= NOISE * if is_branchy { 2.0 } else { 1.0 }
-                || options.keeps_checks && saving >= 0.0;
-            let mut estimate =
-                cx.estimate
-                    .for_share(if role.is_wide() { 1.0 } else { FALLBACK_SHARE });
-            // A row is as short as it is, however many of its elements one iteration had.
-            if let (Fate::Rerolled(copies), true) = (nest.fates[0], estimate.is_ragged) {
-                estimate.work /= copies as f32;
-            }
-            // About half of a guard's nodes become instructions, and constants need no test.
-            let guard = cost::size(form, &items[..guard]) as f32 / 2.0;
-            estimate.pays(
-                if is_real { saving.max(NOISE) } else { 0.0 },
-                guard,
-                size as f32,
+            pays(
+                cx,
+                &nest,
+                &options,
+                role,
+                saving,
+                items.split_at(guard),
+                size,
             )?;
         }
         rewrite::show(cx, &nest, "schedule", &items);
@@ -196,6 +180,50 @@ impl Planner<'_, '_> {
                 && (!has_lengths || transforms.contains(Transform::RemoveChecks)),
         })
     }
+}
+
+/// Asks the rule of profit about a version of `size` instructions, whose `loops` save that share.
+fn pays(
+    cx: &Context,
+    nest: &Nest,
+    options: &Options,
+    role: Role,
+    saving: f32,
+    (guard, loops): (&[Item], &[Item]),
+    size: usize,
+) -> Result<(), Reason> {
+    // The model does not see how long a load waits for the store of the iteration before.
+    let saving = if nest.transforms.contains(Transform::Promote) {
+        saving.max(0.5)
+    } else {
+        saving
+    };
+    let is_branchy = any_item(loops, |item| {
+        matches!(item, Item::If { .. }) && !item.has_loop()
+    });
+    let is_real = saving >= NOISE * if is_branchy { 2.0 } else { 1.0 }
+        || options.keeps_checks && saving >= 0.0;
+    let mut estimate = cx
+        .estimate
+        .for_share(if role.is_wide() { 1.0 } else { FALLBACK_SHARE });
+    // Half of such rows are too short for the guard, and no longer for having been unrolled.
+    if estimate.is_ragged && role.is_wide() {
+        let copies = if let Fate::Rerolled(copies) = nest.fates[0] {
+            copies
+        } else {
+            1
+        };
+        estimate.work /= 2.0 * copies as f32;
+    }
+    // About half of a guard's nodes become instructions. Inside another loop it also takes
+    // that loop's registers, which costs as much again.
+    let is_inside = cx.loops.parent(nest.inputs.root).is_some();
+    let guard = cost::size(&nest.form, guard) as f32 / if is_inside { 1.0 } else { 2.0 };
+    estimate.pays(
+        if is_real { saving.max(NOISE) } else { 0.0 },
+        guard,
+        size as f32,
+    )
 }
 
 /// What one iteration of the root is in the original.

@@ -2,7 +2,7 @@
 
 use super::reduction::{Reduction, identity, reductions};
 use super::selection::{Selection, selections};
-use super::vector::{Contest, Parts};
+use super::vector::{LaneSelection, Parts};
 use super::{Id, Replicator, Sequence};
 use crate::form::{Item, Levels, Loop, Node, Phi};
 use crate::{Reason, Shape};
@@ -28,7 +28,7 @@ pub(super) struct Carry {
     /// By outer instance, then by phi.
     held: Vec<Vec<Held>>,
     /// By outer instance, then by selection, once a step has had lanes.
-    contests: Vec<Vec<Contest>>,
+    lane_selections: Vec<Vec<LaneSelection>>,
 }
 
 impl Carry {
@@ -108,7 +108,7 @@ impl Replicator<'_> {
             scans,
             selections,
             held,
-            contests: vec![Vec::new(); outer.len()],
+            lane_selections: vec![Vec::new(); outer.len()],
         })
     }
 
@@ -194,15 +194,22 @@ impl Replicator<'_> {
                 phis.extend(new);
             }
             if shape.lanes > 1 {
-                let (held, contests) = (&mut carry.held[instance], &mut carry.contests[instance]);
-                contests.retain(|contest| contest.lanes == shape.lanes);
+                let (held, lane_selections) = (
+                    &mut carry.held[instance],
+                    &mut carry.lane_selections[instance],
+                );
+                lane_selections.retain(|lane_selection| lane_selection.lanes == shape.lanes);
                 for (i, selection) in carry.selections.iter().enumerate() {
-                    if contests.len() == i {
-                        contests.push(self.start_contest(l, selection, |phi| held[phi].value[0])?);
+                    if lane_selections.len() == i {
+                        lane_selections.push(
+                            self.start_lane_selection(l, selection, |phi| held[phi].value[0])?,
+                        );
                     }
-                    let contest = &mut contests[i];
-                    phis.extend(self.run_contest(contest, copies, outside)?);
-                    for (phi, value) in self.decide_contest(outer[instance], selection, contest)? {
+                    let lane_selection = &mut lane_selections[i];
+                    phis.extend(self.run_lane_selection(lane_selection, copies, outside)?);
+                    for (phi, value) in
+                        self.decide_lane_selection(outer[instance], selection, lane_selection)?
+                    {
                         held[phi].value = smallvec![value];
                     }
                 }

@@ -14,7 +14,7 @@ use cranelift_codegen::ir::condcodes::CondCode;
 pub(super) struct Selection {
     pub cond: Node,
     pub when: bool,
-    pub record: Option<Record>,
+    pub extremum: Option<Extremum>,
     pub picks: Vec<Pick>,
 }
 
@@ -26,7 +26,7 @@ pub(super) struct Pick {
 
 /// A minimum or a maximum, when the test is whether `challenger` beats it.
 #[derive(Clone, Copy)]
-pub(super) struct Record {
+pub(super) struct Extremum {
     pub phi: usize,
     pub opcode: Opcode,
     challenger: Node,
@@ -38,7 +38,7 @@ impl Selection {
     /// The indices of its phis.
     pub fn phis(&self) -> impl Iterator<Item = usize> {
         let picks = self.picks.iter().map(|pick| pick.phi);
-        picks.chain(self.record.map(|record| record.phi))
+        picks.chain(self.extremum.map(|extremum| extremum.phi))
     }
 }
 
@@ -62,7 +62,7 @@ pub(super) fn selections(form: &Form, l: &Loop) -> Vec<Selection> {
             None => found.push(Selection {
                 cond,
                 when,
-                record: record(form, l, cond, when),
+                extremum: extremum(form, l, cond, when),
                 picks: vec![pick],
             }),
         }
@@ -73,8 +73,8 @@ pub(super) fn selections(form: &Form, l: &Loop) -> Vec<Selection> {
     found
 }
 
-/// The record that changes where `cond != 0` equals `when`.
-fn record(form: &Form, l: &Loop, cond: Node, when: bool) -> Option<Record> {
+/// The extremum that changes where `cond != 0` equals `when`.
+fn extremum(form: &Form, l: &Loop, cond: Node, when: bool) -> Option<Extremum> {
     let (mut cc, mut a, mut b) = form.comparison(cond)?;
     if !when {
         cc = cc.complement();
@@ -100,7 +100,7 @@ fn record(form: &Form, l: &Loop, cond: Node, when: bool) -> Option<Record> {
                 phi.node == holder && form.other_arg(phi.next, opcode, holder) == Some(challenger)
             };
             let phi = l.phis.iter().position(keeps_best)?;
-            Some(Record {
+            Some(Extremum {
                 phi,
                 opcode,
                 challenger,
@@ -124,7 +124,7 @@ fn are_private(form: &Form, l: &Loop, selections: &[Selection]) -> bool {
         .map(|phi| phi.next);
     let tests = selections
         .iter()
-        .map(|s| s.record.map_or(s.cond, |record| record.challenger));
+        .map(|s| s.extremum.map_or(s.cond, |extremum| extremum.challenger));
     let values = selections
         .iter()
         .flat_map(|s| &s.picks)

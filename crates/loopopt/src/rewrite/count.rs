@@ -46,11 +46,7 @@ impl Ending {
         };
         let is_empty = |items: &[Item]| items.iter().all(|item| matches!(item, Item::Assume(..)));
         // A body of arithmetic alone has no order, but its exit shows which values it was meant for.
-        let passes_phi = || {
-            r.phis
-                .iter()
-                .any(|phi| args.iter().any(|&arg| arg == phi.node))
-        };
+        let passes_phi = || r.phis.iter().any(|phi| args.contains(&phi.node));
         let is_first = || {
             r.body[..at]
                 .iter()

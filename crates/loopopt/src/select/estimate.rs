@@ -16,9 +16,10 @@ const NUMERIC: f32 = 512.0;
 /// An irregular loop of more instructions than this is a parser, a codec or an interpreter, whose
 /// inner loops move a few bytes at a time.
 const PARSER: u32 = 200;
-/// A function is taken to run at least so many instructions in all: the less it does, the more
-/// often it is called.
+/// A function is taken to run at least so many instructions in all, and so many more for each one
+/// in the loop: the less it does, the more often it is called.
 const LEAST_WORK: f32 = 8192.0;
+const LEAST_RUNS: f32 = 64.0;
 /// A function with calls is taken to run so many times less.
 const DRIVER: f32 = 3.0;
 /// Keeps the estimates for deep nests finite.
@@ -33,7 +34,7 @@ const GUARD: f32 = 16.0;
 const GROWTH: f32 = 8.0;
 
 /// What it costs to analyse and to change a function at all, for each of its instructions.
-const EDIT: f32 = 0.5;
+const EDIT: f32 = 2.0;
 
 /// A loop with the loops inside it.
 #[derive(Clone, Copy, Debug, Default)]
@@ -143,11 +144,12 @@ pub(super) fn estimate(
         innermost
     };
     let is_leaf = outside.calls == 0 && owns.values().all(|own| own.calls == 0);
-    let calls = LEAST_WORK * peers as f32 / total.max(1.0) / if is_leaf { 1.0 } else { DRIVER };
+    let calls = peers as f32 / total.max(1.0) / if is_leaf { 1.0 } else { DRIVER };
     let roots = loops.loops().filter(|&l| loops.parent(l).is_none());
     let size = outside.instructions + roots.map(|l| nests[l].instructions).sum::<u32>();
     let numeric = nests.values().filter(|nest| nest.is_numeric).count();
     for nest in nests.values_mut() {
+        let calls = calls * (LEAST_WORK + LEAST_RUNS * nest.instructions as f32);
         // The more else a function does, the less a loop of a few integers is likely to matter.
         let calls = match effort {
             Effort::Full => HEAVIEST,

@@ -50,20 +50,20 @@ pub(crate) fn streams(func: &Function, structure: &Structure, l: Loop) -> bool {
 }
 
 /// The verdict on each loop of a function, for as long as its [`Structure`] holds.
-pub(crate) struct Selection {
+pub(crate) struct Estimates {
     verdicts: SecondaryMap<Loop, Result<(), Reason>>,
     has_few_loops: bool,
     nests: SecondaryMap<Loop, estimate::Nest>,
 }
 
-impl Selection {
+impl Estimates {
     pub fn new(
         func: &Function,
         structure: &Structure,
         effort: Effort,
         beyond_limit: &EntitySet<Block>,
         embedder: &dyn Embedder,
-    ) -> Selection {
+    ) -> Estimates {
         let loops = &structure.loops;
         let shares = frequency::shares(func, structure, embedder);
         let (owns, outside) = survey::survey(func, structure, &shares);
@@ -101,17 +101,17 @@ impl Selection {
                 nests[l].verdict(Subject { func, structure, l }, &owns[l])
             };
         }
-        let mut selection = Selection {
+        let mut estimates = Estimates {
             verdicts,
             has_few_loops: loops.loops().len() <= FEW_LOOPS,
             nests,
         };
         for l in loops.loops().rev() {
-            if let Some(parent) = loops.parent(l).filter(|_| selection.is_barred(l)) {
-                selection.verdicts[parent] = selection.verdicts[l];
+            if let Some(parent) = loops.parent(l).filter(|_| estimates.is_barred(l)) {
+                estimates.verdicts[parent] = estimates.verdicts[l];
             }
         }
-        selection
+        estimates
     }
 
     /// Why `l` is not worth analysing, if it is not.

@@ -1,6 +1,6 @@
 //! Which loops of made-up programs get fast loops.
 
-use super::{Selection, branches_back};
+use super::{Estimates, branches_back};
 use crate::profit::Estimate;
 use crate::ssa::Structure;
 use crate::testing::{parse, verify};
@@ -121,7 +121,7 @@ impl Program {
     }
 
     /// A large loop that data ends, with what `body` adds in it.
-    fn tangle(&mut self, body: impl FnOnce(&mut Self) -> Block) -> Block {
+    fn parser(&mut self, body: impl FnOnce(&mut Self) -> Block) -> Block {
         let mut inner = None;
         self.repeat(|p, i, _| {
             p.work(300);
@@ -158,8 +158,8 @@ impl Program {
     fn estimate(&self, header: Block) -> Estimate {
         let func = parse(&format!("{}return\n}}", self.text));
         let (structure, unlimited) = (Structure::new(&func), Default::default());
-        let selection = Selection::new(&func, &structure, Effort::Balanced, &unlimited, &());
-        selection.estimate(structure.loops.headed_by(header).unwrap())
+        let estimates = Estimates::new(&func, &structure, Effort::Balanced, &unlimited, &());
+        estimates.estimate(structure.loops.headed_by(header).unwrap())
     }
 
     fn plan(&self, config: &Config, header: Block) -> Plan {
@@ -187,8 +187,8 @@ fn a_nest_in_a_large_function_gets_the_plan_that_it_gets_alone() {
             main.add_arrays(LENGTH);
         }
         let plain = main.matrix_product(ty);
-        let tangled = main.tangle(|p| p.matrix_product(ty));
-        let plans = main.outcomes("speed", &Config::default(), &[plain, tangled]);
+        let parsed = main.parser(|p| p.matrix_product(ty));
+        let plans = main.outcomes("speed", &Config::default(), &[plain, parsed]);
         assert_eq!(plans, [Ok(expected.clone()), Ok(expected)]);
     }
 }
@@ -211,6 +211,26 @@ fn a_loop_is_planned_where_its_function_does_little_else() {
 }
 
 #[test]
+fn a_large_loop_that_is_all_of_its_function_is_planned() {
+    let mut program = Program::new();
+    let header = program.count(LENGTH, |p, i| {
+        let mut sum = p.load("i32", 1, i);
+        for _ in 0..45 {
+            let (a, b) = (p.load("i32", 1, i), p.load("i32", 2, i));
+            let both = p.value(format!("bxor {a}, {sum}"));
+            sum = p.value(format!("iadd {both}, {b}"));
+        }
+        p.store(&sum, i);
+    });
+    assert_eq!(
+        program
+            .plan(&Config::default(), header)
+            .map(|plan| plan[0].lanes),
+        Ok(4)
+    );
+}
+
+#[test]
 fn a_large_constant_count_is_evidence_enough() {
     let mut program = Program::new();
     program.work(100);
@@ -222,7 +242,7 @@ fn a_large_constant_count_is_evidence_enough() {
 #[test]
 fn a_copy_in_a_large_loop_that_data_steers_is_short() {
     let mut program = Program::new();
-    let header = program.tangle(|p| p.add_arrays(LENGTH));
+    let header = program.parser(|p| p.add_arrays(LENGTH));
     assert_eq!(program.plan(&Config::default(), header), Err(Reason::Short));
     assert!(program.plan(&full(), header).is_ok());
 }

@@ -49,7 +49,7 @@ impl Checks {
         let mut tests = self.0.iter_mut().rev().take(WINDOW).peekable();
         tests.peek()?;
         let cond = condition(scev, inst)?;
-        // A proof is dear, and all but hopeless for something that no test above has mentioned.
+        // A proof is costly, and all but hopeless for something that no test above has mentioned.
         let mut unmentioned = stems(scev, cond);
         for (test, mentioned) in tests {
             let mentioned = mentioned.get_or_insert_with(|| {

@@ -12,7 +12,7 @@ mod trees;
 mod values;
 
 use crate::safeguard::{Baseline, Emitted, has_room_for_flags};
-use crate::select::Selection;
+use crate::select::Estimates;
 use crate::ssa::{Structure, clean, guard_conditions, is_light};
 use crate::{Outcome, Remark, Transform};
 use checks::Checks;
@@ -73,11 +73,11 @@ pub fn simplify(func: &mut Function) -> usize {
 /// Simplifies in and around the innermost loops of the function of `scev`. Returns it anew if it changed.
 pub(crate) fn simplify_loops(
     scev: &mut Scev,
-    selection: &Selection,
+    estimates: &Estimates,
     remarks: &mut Vec<Remark>,
 ) -> Option<Function> {
     let (func, loops) = (scev.func(), scev.loops());
-    let owners = owners(scev, selection);
+    let owners = owners(scev, estimates);
     owners.values().find(|owner| owner.is_some())?;
     let (simplified, changes) = simplify_blocks(scev, &|block| owners[block].is_some())?;
     let mut reported = EntitySet::new();
@@ -119,12 +119,12 @@ pub(crate) fn simplify_output(
 }
 
 /// The innermost loop that each block is in or around, unless that loop is left alone.
-fn owners(scev: &Scev, selection: &Selection) -> SecondaryMap<Block, Option<Loop>> {
+fn owners(scev: &Scev, estimates: &Estimates) -> SecondaryMap<Block, Option<Loop>> {
     let (func, loops, domtree) = (scev.func(), scev.loops(), scev.domtree());
     let above = |block| successors(Some(block), |&b| domtree.idom(b)).take(SURROUNDINGS + 1);
     let is_wanted = |&l: &Loop| {
         loops.children(l).is_empty()
-            && selection.pays_for_more(l)
+            && estimates.pays_for_more(l)
             && is_light(func, loops.blocks(l), MAX_LOOP_INSTS)
     };
     let mut owners = SecondaryMap::with_capacity(func.dfg.num_blocks());
@@ -133,7 +133,7 @@ fn owners(scev: &Scev, selection: &Selection) -> SecondaryMap<Block, Option<Loop
         let after = blocks.clone().flat_map(|block| domtree.children(block));
         let is_outside = |&block: &Block| {
             let home = loops.innermost(block);
-            home.is_none_or(|m| !loops.children(m).is_empty() && !selection.is_barred(m))
+            home.is_none_or(|m| !loops.children(m).is_empty() && !estimates.is_barred(m))
                 && is_light(func, &[block], MAX_BLOCK_INSTS)
         };
         for block in blocks.chain(above(loops.header(l)).chain(after).filter(is_outside)) {

@@ -231,8 +231,8 @@ fn lanes_that_were_allowed_keep_the_order_of_each_byte() {
             passes += case.check(seed, |case, pair| {
                 let [a, b] = pair.each_ref().map(|event| case.access(event));
                 let is_near = lag(pair, level, depth).is_some_and(|lag| lag < lanes.into());
-                let waits = pair[0].store && case.proof.apart.may_pass(a, b);
-                lanes_reorder(pair, level, depth, lanes) || is_near && waits
+                let is_deferred = pair[0].store && case.proof.apart.may_pass(a, b);
+                lanes_reorder(pair, level, depth, lanes) || is_near && is_deferred
             });
         }
     }

@@ -73,7 +73,7 @@ impl Scheduler<'_> {
         }
     }
 
-    /// Whether a branch of `l` decides what a later iteration loads, as in a sort. The predictor
+    /// Whether a branch of `l` stores, and decides what a later iteration tests, as in a sort. The predictor
     /// learns such a branch from its own history, and learns each copy of it worse.
     fn steers_itself(&self, l: &Loop) -> bool {
         let mut stores = Vec::new();
@@ -83,6 +83,10 @@ impl Scheduler<'_> {
                     stores.push(access.id);
                 }
             });
+        }
+        let is_carried = |item: &Item| matches!(*item, Item::If { cond, .. } if l.phis.iter().any(|phi| self.form.uses(cond, phi.node)));
+        if !stores.is_empty() && l.body.iter().any(is_carried) {
+            return true;
         }
         let (x, sites) = (&self.form.exprs, self.memory.inside(l.level));
         let is_behind = |store: &Site, load: &Site| {

@@ -4,13 +4,13 @@
 //! the lanes past `count` hold anything. An integer may be held in lanes narrower than its type,
 //! which then have its low bits.
 
-mod contest;
 mod divide;
 mod float;
 mod gather;
 mod idiom;
 mod integer;
 mod item;
+mod lane_selection;
 mod lanes;
 mod ops;
 mod permute;
@@ -22,7 +22,7 @@ mod respell;
 
 mod truncation;
 
-pub(super) use contest::Contest;
+pub(super) use lane_selection::LaneSelection;
 pub(super) use lanes::Lanes;
 pub(crate) use lanes::natural_lanes;
 

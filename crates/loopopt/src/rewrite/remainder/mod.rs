@@ -11,17 +11,18 @@
 //! that the first case gave. All that a case assumes is assumed for every position that
 //! its code can have, so no case has to be told from another at run time.
 
+mod assumptions;
 mod case;
 mod copy;
 mod fusion;
 mod pattern;
 
-use super::guard::may_change;
-use super::nest::{Nest, Step, Stop};
+use super::nest::{Nest, Step};
 use super::walk::{Rule, Walk};
-use crate::form::{Access, Affine, Item, Level, Loop, Node, Phi, Why, each_item};
+use crate::form::{Affine, Item, Loop, Node, Phi, Why};
 use crate::rewrite::reroll::{Equality, multiple};
 use crate::{Reason, Transform};
+use assumptions::Assumptions;
 use case::{COUNT_BITS, Case, SPLIT};
 use copy::CaseCopy;
 use fusion::{Fusion, Segment};
@@ -68,19 +69,7 @@ fn fuse(walk: &mut Walk, pattern: &Pattern, items: &[Item]) -> Step {
         (Fusion::default(), Vec::new(), Vec::new(), None);
     let own = items.iter().filter(|item| !walk.nest.form.is_hoisted(item));
     own.for_each(|item| item.each_result(&mut |result| results.push(result)));
-    let mut stores = Vec::new();
-    each_item(items, &mut |item| {
-        if let Item::Store { access, .. } = item {
-            stores.push(*access);
-        }
-    });
-    let mut assumptions = Assumptions {
-        count: &count,
-        pattern,
-        loaded: Vec::new(),
-        stores,
-        may_be_stale: false,
-    };
+    let mut assumptions = Assumptions::new(&count, pattern, items);
     for parts in [[true, false], [true, true], [false, true]] {
         if !parts[0] && least > 1 {
             continue;
@@ -197,110 +186,6 @@ fn covers(
     fusion
         .lone_copy(form, &mut straight)
         .filter(|()| fusion.segments.is_empty())
-}
-
-/// Moves what the cases assume, and their invariant loads, ahead of the one loop.
-struct Assumptions<'a> {
-    count: &'a Affine,
-    pattern: &'a Pattern,
-    /// The loads that have moved.
-    loaded: Vec<(Node, Access)>,
-    stores: Vec<Access>,
-    /// One of those may change a load that has moved.
-    may_be_stale: bool,
-}
-
-impl Assumptions<'_> {
-    fn take(&mut self, walk: &mut Walk, copy: &CaseCopy, items: &mut Vec<Item>) -> Step {
-        let mut segments = copy.loops.iter();
-        for mut item in std::mem::take(items) {
-            let within = match &item {
-                Item::Loop(l) => Some((l.level, segments.next().ok_or(IRREGULAR)?)),
-                _ => None,
-            };
-            if self.strip(walk, &copy.case, within, &mut item)? {
-                items.push(item);
-            }
-            self.close(walk, &copy.case, within)?;
-        }
-        Ok(())
-    }
-
-    /// Takes them out of `item`, which is in the loop `within`, and says whether the item stays.
-    fn strip(
-        &mut self,
-        walk: &mut Walk,
-        case: &Case,
-        within: Option<(Level, &Segment)>,
-        item: &mut Item,
-    ) -> Step<bool> {
-        match *item {
-            Item::Assume(ref claim, why) => {
-                walk.nest
-                    .proof
-                    .guard
-                    .assume_claim(&walk.nest.form, claim, why)
-            }
-            Item::Load { result, access } if walk.nest.form.is_hoisted(item) => {
-                let is_length = |load: &Access| load.id == Access::LENGTH;
-                let is_same = |(node, load): &(Node, Access)| {
-                    *node == result && is_length(load) == is_length(&access)
-                };
-                if !self.loaded.iter().any(is_same) {
-                    // Whether the original makes it depends on the case.
-                    if !access.is_safe_anywhere() && (!access.speculable || self.may_be_stale) {
-                        walk.options.pinned.push(access.inst);
-                        return Err(Stop::Again);
-                    }
-                    self.may_be_stale |= may_change(&self.stores, &access);
-                    self.loaded.push((result, access));
-                    self.close(walk, case, within)?;
-                    walk.push(item.clone());
-                }
-            }
-            _ => {
-                for list in item.children_mut() {
-                    for mut inner in std::mem::take(list) {
-                        if self.strip(walk, case, within, &mut inner)? {
-                            list.push(inner);
-                        }
-                    }
-                }
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
-    /// Assumes what has been taken out for every position that its code can have.
-    fn close(
-        &self,
-        walk: &mut Walk,
-        case: &Case,
-        within: Option<(Level, &Segment)>,
-    ) -> Result<(), Reason> {
-        let (form, guard) = (&mut walk.nest.form, &mut walk.nest.proof.guard);
-        if guard.mark() > 0 {
-            if let Some((level, segment)) = within {
-                let position = multiple(form, level, 1).sub(&mut form.exprs, &segment.start);
-                let passes = self.count.offset(&mut form.exprs, 1 - segment.copies);
-                guard.renumber(form, level, &position, segment.copies)?;
-                guard.close(form, level, &passes)?;
-            }
-            let (divisor, after) = match self.pattern.is_prologue {
-                true => (1, &case.whole),
-                false => (self.pattern.copies, &case.rest),
-            };
-            let points = self
-                .count
-                .offset(&mut form.exprs, 1 - after.range.lo as i64);
-            let position = multiple(form, SPLIT, 1);
-            guard.renumber(form, SPLIT, &position, divisor)?;
-            guard.close(form, SPLIT, &points)?;
-        }
-        walk.assume(Why::Count);
-        Ok(())
-    }
 }
 
 /// Output `i` as a value that the fused loop leaves, or as one that all cases agree on.

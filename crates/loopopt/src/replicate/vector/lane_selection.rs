@@ -1,8 +1,8 @@
 //! Runs a selection in lanes.
 //!
 //! Each lane selects among its own iterations, and notes the number of the one that it took last.
-//! After the loop, the lanes that hold the record compete by those numbers: the earliest wins if a
-//! tie leaves the record as it is, and else the latest.
+//! After the loop, the lanes that hold the extremum compete by those numbers: the earliest wins if a
+//! tie leaves the extremum as it is, and else the latest.
 
 use super::{Id, Parts, Replicator, int_lane};
 use crate::Reason;
@@ -24,11 +24,11 @@ struct Track {
 
 /// The lanes of one selection in one outer instance. Steps with as many lanes go on with them.
 #[derive(Clone)]
-pub(in crate::replicate) struct Contest {
+pub(in crate::replicate) struct LaneSelection {
     pub lanes: u32,
     /// The number of the iteration that was taken, counted from 1.
     taken: Track,
-    record: Option<Track>,
+    extremum: Option<Track>,
     picks: Vec<Picked>,
 }
 
@@ -43,13 +43,13 @@ enum Picked {
     },
 }
 
-impl Contest {
+impl LaneSelection {
     fn tracks(&mut self) -> impl Iterator<Item = &mut Track> {
         let carried = self.picks.iter_mut().filter_map(|pick| match pick {
             Picked::Carried(track) => Some(track),
             Picked::Counted { .. } => None,
         });
-        self.record
+        self.extremum
             .iter_mut()
             .chain([&mut self.taken])
             .chain(carried)
@@ -58,19 +58,19 @@ impl Contest {
 
 impl Replicator<'_> {
     /// The lanes of `selection` at the start. `value_of` gives what a phi holds, by its index.
-    pub(in crate::replicate) fn start_contest(
+    pub(in crate::replicate) fn start_lane_selection(
         &mut self,
         l: &Loop,
         selection: &Selection,
         value_of: impl Fn(usize) -> Node,
-    ) -> Result<Contest, Reason> {
+    ) -> Result<LaneSelection, Reason> {
         let lanes = self.lanes().count;
         let carried = |this: &mut Self, phi: usize| {
             this.start_track(l.phis[phi].node, l.phis[phi].next, value_of(phi))
         };
-        let record = selection
-            .record
-            .map(|record| carried(self, record.phi))
+        let extremum = selection
+            .extremum
+            .map(|extremum| carried(self, extremum.phi))
             .transpose()?;
         let mut picks = Vec::new();
         for pick in &selection.picks {
@@ -94,10 +94,10 @@ impl Replicator<'_> {
             false => self.form.select(selection.cond, node, number),
         };
         let taken = self.start_track(node, next, none)?;
-        Ok(Contest {
+        Ok(LaneSelection {
             lanes,
             taken,
-            record,
+            extremum,
             picks,
         })
     }
@@ -112,15 +112,15 @@ impl Replicator<'_> {
         Ok(Track { node, next, parts })
     }
 
-    /// Runs `copies` one after the other in the lanes of `contest`, and gives the phis for that.
-    pub(in crate::replicate) fn run_contest(
+    /// Runs `copies` one after the other in the lanes of `lane_selection`, and gives the phis for that.
+    pub(in crate::replicate) fn run_lane_selection(
         &mut self,
-        contest: &mut Contest,
+        lane_selection: &mut LaneSelection,
         copies: &[Id],
         outside: Levels,
     ) -> Result<Vec<Phi>, Reason> {
         let mut phis = Vec::new();
-        for track in contest.tracks() {
+        for track in lane_selection.tracks() {
             self.lanes_mut().divergent.insert(track.node);
             self.track(track.next);
             for part in &mut track.parts {
@@ -130,14 +130,14 @@ impl Replicator<'_> {
             }
         }
         for &id in copies {
-            for track in contest.tracks() {
+            for track in lane_selection.tracks() {
                 self.bind_vector(id, track.node, track.parts.clone());
             }
-            for track in contest.tracks() {
+            for track in lane_selection.tracks() {
                 track.parts = self.vector(id, track.next, self.form.ty(track.node))?;
             }
         }
-        for (part, phi) in contest
+        for (part, phi) in lane_selection
             .tracks()
             .flat_map(|track| &mut track.parts)
             .zip(&mut phis)
@@ -148,19 +148,19 @@ impl Replicator<'_> {
     }
 
     /// What each phi of `selection` holds in the instance `outer` after the step, with its index.
-    pub(in crate::replicate) fn decide_contest(
+    pub(in crate::replicate) fn decide_lane_selection(
         &mut self,
         outer: Id,
         selection: &Selection,
-        contest: &Contest,
+        lane_selection: &LaneSelection,
     ) -> Result<Vec<(usize, Node)>, Reason> {
         let mut values = Vec::new();
-        let (mut numbers, mut order) = (contest.taken.parts.clone(), Opcode::Umax);
-        if let Some((record, track)) = selection.record.zip(contest.record.as_ref()) {
-            let best = self.fold_parts(record.opcode, &track.parts)?;
-            values.push((record.phi, best));
+        let (mut numbers, mut order) = (lane_selection.taken.parts.clone(), Opcode::Umax);
+        if let Some((extremum, track)) = selection.extremum.zip(lane_selection.extremum.as_ref()) {
+            let best = self.fold_parts(extremum.opcode, &track.parts)?;
+            values.push((extremum.phi, best));
             // Only a lane that was taken can beat the start, so no 0 competes with a number.
-            order = if record.is_strict {
+            order = if extremum.is_strict {
                 Opcode::Umin
             } else {
                 Opcode::Umax
@@ -168,11 +168,15 @@ impl Replicator<'_> {
             numbers = self.where_equal(&track.parts, best, &numbers, order)?;
         }
         let winner = self.fold_parts(order, &numbers)?;
-        for (pick, picked) in selection.picks.iter().zip(&contest.picks) {
+        for (pick, picked) in selection.picks.iter().zip(&lane_selection.picks) {
             let value = match picked {
                 Picked::Carried(track) => {
-                    let own =
-                        self.where_equal(&contest.taken.parts, winner, &track.parts, Opcode::Bor)?;
+                    let own = self.where_equal(
+                        &lane_selection.taken.parts,
+                        winner,
+                        &track.parts,
+                        Opcode::Bor,
+                    )?;
                     self.fold_parts(Opcode::Bor, &own)?
                 }
                 Picked::Counted { value, start } => {
