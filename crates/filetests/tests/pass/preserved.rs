@@ -137,10 +137,12 @@ fn every_copy_of_a_trap_site_keeps_its_source_location() {
             data.opcode().can_trap() && !is_fixed || data.load_store_offset().is_some()
         };
         let site = |inst| {
-            (
-                func.srcloc(inst).bits(),
-                func.dfg.insts[inst].opcode().to_string(),
-            )
+            // A copy of a load may also extend it.
+            let kind = match func.dfg.insts[inst].opcode() {
+                opcode if opcode.can_load() => Opcode::Load,
+                opcode => opcode,
+            };
+            (func.srcloc(inst).bits(), kind.to_string())
         };
         let mut sites = Vec::from_iter(instructions(func).filter(may_trap).map(site));
         sites.sort();
