@@ -10,13 +10,13 @@ use cranelift_codegen::ir::Function;
 /// so the steps of all others are too.
 const EXHAUSTING: [&str; 9] = [
     "loops on one sum",
+    "nests of 8 by 8 trips",
     "a wide join of one value",
     "a table of results",
     "loops of 380 stores",
     "nests of 200 checks",
     "polynomial nests",
     "loops of 120 reductions",
-    "constants in a nest",
     "exits that have to be run",
 ];
 
