@@ -13,7 +13,8 @@ pub enum Extent {
     Value(Value),
     /// As many bytes as the pointer-sized integer at `address + offset` says.
     Loaded {
-        /// A value that dominates the base pointer's uses.
+        /// A value that dominates the base pointer's uses. The length is loaded on entry to a loop,
+        /// ahead of any test in the loop, even where the loop defines this.
         address: Value,
         /// Added to `address`.
         offset: i32,

@@ -6,7 +6,7 @@ use crate::Reason;
 use crate::budget::charge;
 use crate::form::{Access, Args, Form, Imm, Item, MAX_CHAIN, Node, Op, checked_arithmetic};
 use cranelift_codegen::ir::condcodes::CondCode;
-use cranelift_codegen::ir::{DataFlowGraph, Inst, InstructionData, Opcode, Type, types};
+use cranelift_codegen::ir::{DataFlowGraph, Inst, InstructionData, Opcode, Type, Value, types};
 
 /// The type in memory of an extending load or a truncating store, and whether it is signed.
 pub(crate) fn narrow_access(opcode: Opcode) -> Option<(Type, bool)> {
@@ -68,6 +68,9 @@ impl Lifter<'_, '_> {
             _ if opcode.can_store() => return self.store(inst, &args, items),
             _ if opcode.can_load() => Some(self.load(inst, args[0], items)?),
             _ if opcode.can_trap() => self.trap(inst, &args, items)?,
+            Opcode::SelectSpectreGuard if self.is_compound(dfg.inst_args(inst)[0]) => {
+                return Err(Reason::SpectreGuard);
+            }
             Opcode::Iadd if self.is_one(args[1]) => Some(self.form.binary_imm(opcode, args[0], 1)),
             _ => None,
         };
@@ -77,6 +80,20 @@ impl Lifter<'_, '_> {
                 .insert(result, node.ok_or_else(|| self.cx.blame(inst))?);
         }
         Ok(())
+    }
+
+    /// Whether the nest combines `cond` from other conditions. What a branch or a guard has found
+    /// could settle one of them, and a Spectre guard has to compute them all.
+    fn is_compound(&self, cond: Value) -> bool {
+        use Opcode::*;
+        let dfg = &self.cx.func.dfg;
+        let is_inside = self.values.contains_key(&dfg.resolve_aliases(cond));
+        let def = dfg.value_def(cond).inst().filter(|_| is_inside);
+        def.is_some_and(|def| match dfg.insts[def].opcode() {
+            Band | Bor | Bxor | Select => true,
+            Uextend | Sextend | Ireduce | Bnot => self.is_compound(dfg.inst_args(def)[0]),
+            _ => false,
+        })
     }
 
     /// Whether `step` is a comparison that the exit before it has found to hold. So that the counter

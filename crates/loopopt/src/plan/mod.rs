@@ -113,12 +113,16 @@ pub(crate) fn plan(cx: &mut Context, root: Loop) -> Result<Vec<Version>, Reason>
         resumed: has_head_start,
         ..options.clone()
     });
-    // A loop has its set-up to pay for.
+    // A loop has its set-up to pay for, and a cycle for every four nodes of its guard.
     let is_faster = |trips: u32, unrolled: &Version| {
+        let cycles = |version: &Version, trips: u32| {
+            let guard = cost::size(&version.form, &version.items[..version.guard]);
+            version.cycles * trips as f32 + guard as f32 / 4.0
+        };
         trips > ALWAYS_UNROLLED
             && main
                 .as_ref()
-                .is_ok_and(|main| main.version.cycles * trips as f32 + 3.0 < unrolled.cycles)
+                .is_ok_and(|main| cycles(&main.version, trips) + 3.0 < cycles(unrolled, 1))
     };
     let options = Options {
         unroll_root: true,

@@ -122,7 +122,7 @@ impl Walk<'_, '_> {
     }
 
     /// The invariant loads on the way here that stand for every run of their instruction, each with
-    /// its value in the original, and whether it is safe anywhere.
+    /// its value in the original, and whether the guard has that value from its start.
     fn loads(&self) -> impl Iterator<Item = (Node, Value, bool)> {
         let own = self
             .loaded
@@ -133,7 +133,7 @@ impl Walk<'_, '_> {
             (
                 *node,
                 self.cx.func.dfg.first_result(load.inst),
-                load.is_safe_anywhere(),
+                load.is_safe_anywhere() && load.flags.readonly(),
             )
         })
     }

@@ -4,7 +4,7 @@
 //! then has that user's location, or none. A second user prevents it, even one that is dead. Every
 //! such load gets one, unless the input and the output both invite the same fold.
 
-use super::place::place;
+use super::place::{incremented, place};
 use super::{Access, accesses};
 use crate::ssa::{constant, is_pure};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
@@ -54,6 +54,7 @@ impl Users {
     }
 
     /// A user with a constant does not count: the e-graph may copy it without its location.
+    /// An increment in memory has the location of its store.
     fn fold(&self, func: &Function, load: Inst) -> Option<Fold> {
         let (dfg, user) = (&func.dfg, self.of(func, load)?);
         let has_constant = (dfg.inst_args(user).iter()).any(|&arg| constant(dfg, arg).is_some());
@@ -64,7 +65,8 @@ impl Users {
         });
         let root = following.take(MAX_CHAIN).find(is_effect)?;
         let is_root = chain.take(MAX_CHAIN).find(is_effect) == Some(root);
-        (is_root && !has_constant).then_some(Fold { user, root })
+        (is_root && (!has_constant || incremented(func, root) == Some(load)))
+            .then_some(Fold { user, root })
     }
 }
 
@@ -137,16 +139,23 @@ fn is_store(func: &Function, inst: Inst) -> bool {
     func.dfg.insts[inst].opcode() == Opcode::Store
 }
 
-/// The user, if it is a commutative operation on whole registers whose result is stored elsewhere.
+/// The user, if it is an increment in memory, or a commutative operation on whole registers whose
+/// result is stored elsewhere.
 fn sure_user(func: &Function, load: Inst, Fold { user, root }: Fold) -> Option<Inst> {
     use Opcode::*;
     let dfg = &func.dfg;
     let is_sure = dfg.insts[load].opcode() == Load
         && matches!(dfg.ctrl_typevar(load), types::I32 | types::I64)
-        && matches!(dfg.insts[user].opcode(), Iadd | Imul | Band | Bor | Bxor)
         && is_store(func, root)
-        && dfg.resolve_aliases(dfg.inst_args(root)[0]) == dfg.first_result(user)
-        && place(dfg, root) != place(dfg, load);
+        && dfg.inst_results(user) == [dfg.resolve_aliases(dfg.inst_args(root)[0])];
+    let is_sure = is_sure
+        && match incremented(func, root) {
+            Some(_) => dfg.insts[load].memflags_data(dfg) == dfg.insts[root].memflags_data(dfg),
+            None => {
+                matches!(dfg.insts[user].opcode(), Iadd | Imul | Band | Bor | Bxor)
+                    && place(dfg, root) != place(dfg, load)
+            }
+        };
     is_sure.then_some(user)
 }
 

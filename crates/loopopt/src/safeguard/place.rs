@@ -1,7 +1,9 @@
 //! What Cranelift's alias analysis compares, to see that two accesses are of the same bytes.
 
-use crate::ssa::is_pure;
-use cranelift_codegen::ir::{DataFlowGraph, Inst, InstructionData, Type, Value};
+use crate::ssa::{constant, is_pure};
+use cranelift_codegen::ir::{
+    DataFlowGraph, Function, Inst, InstructionData, Opcode, Type, Value, ValueDef,
+};
 use rustc_hash::FxHasher;
 use std::hash::{Hash, Hasher};
 
@@ -54,6 +56,27 @@ fn number(dfg: &DataFlowGraph, value: Value, depth: u32) -> u64 {
 pub(super) fn is_same_place(dfg: &DataFlowGraph, a: Inst, b: Inst) -> bool {
     let (a, b) = (locate(dfg, a), locate(dfg, b));
     a.1 == b.1 && is_same_value(dfg, a.0, b.0, MAX_DEPTH)
+}
+
+/// The load whose value `store` writes back changed, since it adds what nothing can fold to zero.
+/// x86-64 makes one instruction of the two if their flags are the same.
+pub(super) fn incremented(func: &Function, store: Inst) -> Option<Inst> {
+    let dfg = &func.dfg;
+    let def = |value| dfg.value_def(value).inst();
+    let is = |inst: Inst, opcode| dfg.insts[inst].opcode() == opcode;
+    let sum = def(*dfg.inst_args(store).first()?).filter(|_| is(store, Opcode::Store))?;
+    let is_load = |&load: &Inst| is(load, Opcode::Load) && is_same_place(dfg, load, store);
+    let increment = |value, step| {
+        let is_parameter = matches!(dfg.value_def(step), ValueDef::Param(block, _) if Some(block) == func.layout.entry_block());
+        def(value)
+            .filter(is_load)
+            .filter(|_| constant(dfg, step).map_or(is_parameter, |step| step != 0))
+    };
+    match (dfg.insts[sum].opcode(), dfg.inst_args(sum)) {
+        (Opcode::Iadd, &[a, b]) => increment(a, b).or_else(|| increment(b, a)),
+        (Opcode::Isub, &[a, b]) => increment(a, b),
+        _ => None,
+    }
 }
 
 /// Whether `a` and `b` are one value, or one pure operation on such values.

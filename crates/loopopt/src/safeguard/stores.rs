@@ -5,7 +5,7 @@
 //! if the first has no region, it overlooks a call that reads it on the way round a loop.
 //! What it finds depends on all that its e-graph can fold, so every candidate is kept.
 
-use super::place::{Field, is_same_place, locate, place};
+use super::place::{Field, incremented, is_same_place, locate, place};
 use super::{Access, change_flags, insert_barrier, insert_observer, repeated, respelt};
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{
@@ -68,7 +68,10 @@ pub(super) fn keep_idempotent(
         let loads = loads.get_or_insert_with(|| Loads::new(&func.dfg, accesses));
         let field = locate(&func.dfg, inst).1;
         let matches = |order| loads.has(field, flags.alias_region(), order);
-        if func.dfg.insts[inst].opcode() != Opcode::Store || !matches(flags.explicit_endianness()) {
+        if func.dfg.insts[inst].opcode() != Opcode::Store
+            || !matches(flags.explicit_endianness())
+            || incremented(func, inst).is_some()
+        {
             continue;
         }
         match other_spelling(flags, native).filter(|&order| !matches(order)) {

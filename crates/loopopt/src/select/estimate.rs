@@ -138,18 +138,27 @@ pub(super) fn estimate(
         .loops()
         .filter(|&l| loops.children(l).is_empty())
         .count();
-    let peers = if loops.loops().any(is_steered) {
-        1
-    } else {
-        innermost
-    };
+    let is_regular = !loops.loops().any(is_steered);
+    let peers = if is_regular { innermost } else { 1 };
+    let mut alone = SecondaryMap::<Loop, f32>::new();
+    for l in loops.loops() {
+        let Estimate { entries, work, .. } = nests[l].estimate;
+        let own = if is_regular {
+            outside.work + entries * work
+        } else {
+            total
+        };
+        alone[l] = loops.parent(l).map_or(own, |parent| alone[parent]);
+    }
     let is_leaf = outside.calls == 0 && owns.values().all(|own| own.calls == 0);
-    let calls = peers as f32 / total.max(1.0) / if is_leaf { 1.0 } else { DRIVER };
+    let runs = if is_leaf { 1.0 } else { 1.0 / DRIVER };
     let roots = loops.loops().filter(|&l| loops.parent(l).is_none());
     let size = outside.instructions + roots.map(|l| nests[l].instructions).sum::<u32>();
     let numeric = nests.values().filter(|nest| nest.is_numeric).count();
-    for nest in nests.values_mut() {
-        let calls = calls * (LEAST_WORK + LEAST_RUNS * nest.instructions as f32);
+    for l in loops.loops() {
+        let nest = &mut nests[l];
+        let work = alone[l].min(total / peers as f32).max(1.0);
+        let calls = runs / work * (LEAST_WORK + LEAST_RUNS * nest.instructions as f32);
         // The more else a function does, the less a loop of a few integers is likely to matter.
         let calls = match effort {
             Effort::Full => HEAVIEST,

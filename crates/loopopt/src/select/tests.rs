@@ -211,6 +211,15 @@ fn a_loop_is_planned_where_its_function_does_little_else() {
 }
 
 #[test]
+fn a_loop_of_integers_is_planned_beside_one_that_multiplies() {
+    let mut program = Program::new();
+    let (plain, product) = (program.add_arrays(LENGTH), program.matrix_product("f32"));
+    let plans = program.outcomes("speed", &Config::default(), &[plain, product]);
+    assert_eq!(plans[0].as_ref().map(|plan| plan[0].lanes), Ok(4));
+    assert!(plans[1].is_ok());
+}
+
+#[test]
 fn a_large_loop_that_is_all_of_its_function_is_planned() {
     let mut program = Program::new();
     let header = program.count(LENGTH, |p, i| {
