@@ -215,9 +215,9 @@ fn pays(
         };
         estimate.work /= 2.0 * copies as f32;
     }
-    // About half of a guard's nodes become instructions. Inside another loop it also takes
-    // that loop's registers, which costs as much again.
-    let is_inside = cx.loops.parent(nest.inputs.root).is_some();
+    // About half of a guard's nodes become instructions. Inside another loop the first guard
+    // also takes that loop's registers, which costs as much again.
+    let is_inside = role.is_wide() && cx.loops.parent(nest.inputs.root).is_some();
     let guard = cost::size(&nest.form, guard) as f32 / if is_inside { 1.0 } else { 2.0 };
     estimate.pays(
         if is_real { saving.max(NOISE) } else { 0.0 },
