@@ -16,7 +16,7 @@ use cranelift_codegen::packed_option::PackedOption;
 use rustc_hash::FxHashMap;
 
 /// The most instructions from a load to the effect that needs it, and between the two.
-const MAX_CHAIN: usize = 16;
+pub(super) const MAX_CHAIN: usize = 16;
 
 /// How a load stands where it can be folded.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -9,6 +9,8 @@ use std::hash::{Hash, Hasher};
 
 /// How many instructions deep two pointers are compared.
 const MAX_DEPTH: u32 = 5;
+/// In a hash, so many instructions with one variable operand count as one with several.
+const CHAIN: u32 = 3;
 
 /// The type and the offset by which Cranelift tells the accesses of one pointer apart.
 pub(super) type Field = (Type, i32);
@@ -26,7 +28,7 @@ pub(super) fn locate(dfg: &DataFlowGraph, inst: Inst) -> (Value, Field) {
 /// A number that two accesses share if value numbering may make one place of them.
 pub(super) fn place(dfg: &DataFlowGraph, inst: Inst) -> u64 {
     let ((pointer, field), mut hasher) = (locate(dfg, inst), FxHasher::default());
-    (field, number(dfg, pointer, MAX_DEPTH)).hash(&mut hasher);
+    (field, number(dfg, pointer, CHAIN * MAX_DEPTH)).hash(&mut hasher);
     hasher.finish()
 }
 
@@ -43,8 +45,10 @@ fn number(dfg: &DataFlowGraph, value: Value, depth: u32) -> u64 {
         Some((inst, data)) if dfg.inst_args(inst).is_empty() => Hash::hash(&data, &mut hasher),
         Some((inst, data)) => {
             let args = dfg.inst_args(inst).iter().filter(|_| depth > 0);
+            let variables = args.clone().filter(|&&arg| constant(dfg, arg).is_none());
+            let below = depth.saturating_sub(if variables.count() > 1 { CHAIN } else { 1 });
             let sum = args.fold(0, |sum: u64, &arg| {
-                sum.wrapping_add(number(dfg, arg, depth - 1))
+                sum.wrapping_add(number(dfg, arg, below))
             });
             (data.opcode(), data.load_store_offset(), sum).hash(&mut hasher);
         }

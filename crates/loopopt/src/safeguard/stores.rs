@@ -5,8 +5,10 @@
 //! if the first has no region, it overlooks a call that reads it on the way round a loop.
 //! What it finds depends on all that its e-graph can fold, so every candidate is kept.
 
+use super::folding::MAX_CHAIN;
 use super::place::{Field, incremented, is_same_place, locate, place};
 use super::{Access, change_flags, insert_barrier, insert_observer, repeated, respelt};
+use crate::ssa::is_pure;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{
     AliasRegion, DataFlowGraph, Endianness, Function, Inst, MemFlagsData, Opcode,
@@ -122,15 +124,40 @@ pub(super) fn keep_overwritten(
     let stores = accesses.iter().filter(|a| a.is_store).map(|a| a.inst);
     let fields = repeated(stores.clone().map(|store| locate(&func.dfg, store).1));
     let stores = stores.filter(|&store| fields.contains(&locate(&func.dfg, store).1));
-    let stores = Vec::from_iter(stores.map(|store| (store, place(&func.dfg, store))));
-    let places = repeated(stores.iter().map(|store| store.1));
+    let stores = Vec::from_iter(stores.map(|store| {
+        let field = locate(&func.dfg, store).1;
+        let keys = [(field, None), (field, Some(place(&func.dfg, store)))];
+        (store, keys, u32::from(!follows_load(func, store)))
+    }));
+    let mut overwriters = FxHashMap::<_, u32>::default();
+    for &(_, keys, overwrites) in &stores {
+        for key in keys {
+            *overwriters.entry(key).or_default() += overwrites;
+        }
+    }
     let mut kept = EntitySet::new();
-    for (store, place) in stores {
-        if (loose(store) || places.contains(&place)) && exposed(func, store) {
+    for (store, [field, place], overwrites) in stores {
+        let key = if loose(store) { field } else { place };
+        if overwriters[&key] > overwrites && exposed(func, store) {
             let next = func.layout.next_inst(store).expect("a store ends no block");
             insert_observer(func, next);
             kept.insert(store);
         }
     }
     kept
+}
+
+/// Whether a load of its region comes just before `store`. Cranelift takes that load to read
+/// whatever `store` could overwrite, even if it then removes the load.
+fn follows_load(func: &Function, store: Inst) -> bool {
+    let (dfg, previous) = (&func.dfg, |&inst: &Inst| func.layout.prev_inst(inst));
+    let earlier = std::iter::successors(previous(&store), previous);
+    let effect = earlier.take(MAX_CHAIN).find(|&inst| !is_pure(dfg, inst));
+    effect.is_some_and(|load| {
+        dfg.insts[load].opcode() == Opcode::Load
+            && dfg.insts[load]
+                .memflags_data(dfg)
+                .is_some_and(|flags| !flags.readonly())
+            && dfg.insts[load].alias_region(dfg) == dfg.insts[store].alias_region(dfg)
+    })
 }
