@@ -182,7 +182,12 @@ fn run_stages(job: &mut Job) {
         }
         job.show("clean");
     }
-    if job.is_changed {
+    let is_applied = |remark: &Remark| matches!(remark.outcome, Outcome::Applied { .. });
+    if job.is_changed && !job.remarks.iter().any(is_applied) {
+        // What only prepared for a transform is not worth its safeguards.
+        *job.func = job.baseline().input.clone();
+        job.is_changed = false;
+    } else if job.is_changed {
         let native = Some(isa.endianness());
         (job.baseline()).safeguard(job.func, embedder, &job.emitted, native);
         job.show("safeguard");

@@ -106,7 +106,8 @@ fn is_fence(opcode: Opcode) -> bool {
         || matches!(opcode, AtomicLoad | Fence | Debugtrap | SequencePoint)
 }
 
-/// All that branches and traps depend on, other than as the bound of an index that is `moving`.
+/// All that branches and traps depend on, other than as the address of a load or as the bound of an
+/// index that is `moving`.
 fn deciding(func: &Function, structure: &Structure, moving: &EntitySet<Value>) -> EntitySet<Value> {
     use Opcode::*;
     let (dfg, blocks) = (&func.dfg, structure.loops.all_blocks().iter());
@@ -121,6 +122,7 @@ fn deciding(func: &Function, structure: &Structure, moving: &EntitySet<Value>) -
     while let Some(value) = pending.pop() {
         match dfg.value_def(value) {
             _ if !found.insert(dfg.resolve_aliases(value)) => {}
+            ValueDef::Result(inst, _) if dfg.insts[inst].opcode().can_load() => {}
             ValueDef::Result(inst, _) => {
                 let (data, args) = (dfg.insts[inst], dfg.inst_args(inst));
                 let is_index = |&arg: &Value| moving.contains(dfg.resolve_aliases(arg));
