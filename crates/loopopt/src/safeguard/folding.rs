@@ -147,6 +147,8 @@ fn sure_user(func: &Function, load: Inst, Fold { user, root }: Fold) -> Option<I
     let is_sure = dfg.insts[load].opcode() == Load
         && matches!(dfg.ctrl_typevar(load), types::I32 | types::I64)
         && is_store(func, root)
+        // What goes to a slot is often forwarded to a second user, and then nothing is folded.
+        && dfg.insts[root].memflags_data(dfg).is_some_and(|flags| !flags.notrap())
         && dfg.inst_results(user) == [dfg.resolve_aliases(dfg.inst_args(root)[0])];
     let is_sure = is_sure
         && match incremented(func, root) {
