@@ -40,6 +40,7 @@ pub(super) fn keep_apart(
 }
 
 /// The polls of the loops that have no store or call to keep them alive: `all`, or one of each loop.
+/// A flag that a loop tests several times counts each time, in any loop.
 /// A poll is a load that the embedder names, or one of a fixed address that a branch depends on.
 fn exposed_polls(
     func: &Function,
@@ -77,9 +78,19 @@ fn exposed_polls(
             }
         }
     }
+    // A loop may test one flag several times. What is in a region that it writes is no such flag.
+    let key = |&(load, home): &(Inst, _)| {
+        let region = dfg.insts[load].alias_region(dfg);
+        let is_data =
+            region.is_some() && Option::is_some_and(home, |l| written.contains(&(l, region)));
+        (!is_data).then(|| (place(dfg, load), home))
+    };
+    let twice = repeated(loads.iter().filter_map(key));
+    let is_twice = |load: &_| key(load).is_some_and(|key| twice.contains(&key));
     loads.retain(|&(load, home)| {
         let regions = [None, dfg.insts[load].alias_region(dfg)];
-        !home.is_some_and(|l| regions.iter().any(|&region| written.contains(&(l, region))))
+        is_twice(&(load, home))
+            || !home.is_some_and(|l| regions.iter().any(|&region| written.contains(&(l, region))))
     });
     let (mut exposed, mut served) = (EntitySet::new(), EntitySet::new());
     if loads.is_empty() {
@@ -90,7 +101,7 @@ fn exposed_polls(
     for (load, home) in loads {
         if fields.contains(&locate(dfg, load).1)
             && (embedder.is_poll(func, load) || deciding.contains(dfg.first_result(load)))
-            && (all || home.is_none_or(|l| served.insert(l)))
+            && (all || is_twice(&(load, home)) || home.is_none_or(|l| served.insert(l)))
         {
             exposed.insert(load);
         }
